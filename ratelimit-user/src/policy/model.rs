@@ -1,0 +1,142 @@
+//! The policy as the compiler takes it.
+
+use std::{net::IpAddr, ops::RangeInclusive, time::Duration};
+
+use ipnet::IpNet;
+
+use super::Limit;
+use crate::{
+    clock::Moment,
+    value::{Burst, Rate},
+};
+
+/// The part of the policy that a command can change. It is compiled anew for every change.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// In order of decision. The last is always `default`, which matches everything; without a
+    /// rate, bandwidth, network or total it passes all sources that have no override.
+    pub rules: Vec<Rule>,
+    /// Of equally long prefixes the later applies.
+    pub overrides: Vec<Override>,
+    pub entries: Vec<Entry>,
+    pub dry_run: bool,
+    /// The local ports of connections that this host opens; `None` turns their exemption off.
+    pub own_ports: Option<RangeInclusive<u16>>,
+    /// Never banned.
+    pub gateways: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    /// A rule keeps its buckets and counters for as long as it keeps its name.
+    pub name: String,
+    pub matches: Match,
+    pub action: Action,
+    pub limits: Limits,
+    /// Limits from `set --for` and their end, at which the kernel returns to `limits`.
+    pub timed: Option<(Limits, Moment)>,
+    pub per: Prefixes,
+    pub network: Option<(Prefixes, SharedLimit)>,
+    pub ban: Option<BanPolicy>,
+    /// `None` is unlimited.
+    pub new_sources: Option<Rate>,
+    pub dry_run: bool,
+}
+
+/// What `set --rule` can change.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub source: Limit,
+    pub total: Option<SharedLimit>,
+}
+
+/// What a rule asks of a packet, but for its addresses: those are in [`Lists`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Match {
+    pub protocol: Option<Protocol>,
+    /// Empty matches all.
+    pub ports: Vec<RangeInclusive<u16>>,
+    pub source_ports: Vec<RangeInclusive<u16>>,
+    pub syn: Option<bool>,
+    pub fragment: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// ICMP and ICMPv6.
+    Icmp,
+    Number(u8),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Action {
+    #[default]
+    Limit,
+    Pass,
+    Drop,
+}
+
+/// A prefix length for each address family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Prefixes {
+    pub ipv4: u8,
+    pub ipv6: u8,
+}
+
+/// A token bucket of packets that several sources share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SharedLimit {
+    pub rate: Rate,
+    pub burst: Option<Burst>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BanPolicy {
+    pub after: u64,
+    pub within: Duration,
+    pub duration: Duration,
+    pub fleet: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Override {
+    pub source: IpNet,
+    /// `None` is every limiting rule.
+    pub rule: Option<String>,
+    pub limit: Limit,
+    pub until: Moment,
+}
+
+/// An `allow` or `deny`. Entries may overlap and repeat; each ends on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub source: IpNet,
+    pub access: Access,
+    pub until: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    Allow,
+    Deny,
+}
+
+/// The part of the policy that can be large. It changes only when the configuration is loaded.
+#[derive(Debug, Default)]
+pub struct Lists {
+    /// One set for each file or inline list. The kernel's table remembers the position of the
+    /// first set that holds an address.
+    pub allow: Vec<AddressSet>,
+    pub deny: Vec<AddressSet>,
+    /// By position in [`Policy::rules`], for the rules that have `from` or `from_files`.
+    pub from: Vec<(usize, AddressSet)>,
+    /// Likewise for `to`.
+    pub to: Vec<(usize, AddressSet)>,
+}
+
+/// First and last addresses of ranges that are sorted and neither overlap nor touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AddressSet {
+    pub ipv4: Vec<(u32, u32)>,
+    pub ipv6: Vec<(u128, u128)>,
+}
