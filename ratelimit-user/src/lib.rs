@@ -1,5 +1,9 @@
 //! The `ratelimit` daemon and command line.
 
 pub mod clock;
+pub mod config;
+pub mod lists;
 pub mod policy;
+pub mod store;
+mod text_file;
 pub mod value;

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use crate::value::{Algorithm, Bandwidth, Burst, ByteSize, Rate};
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::SharedLimit;
+use crate::value::{Algorithm, Bandwidth, Burst, ByteSize, Rate, Span};
 
 /// An IPv6 header with the longest payload.
 pub const LARGEST_PACKET: u64 = 40 + 65_535;
 
 /// Holds only what was given, so that a default burst follows a later change of rate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Limit {
     pub rate: Option<Rate>,
     pub burst: Option<Burst>,
@@ -51,6 +56,68 @@ impl Limit {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether this limit can drop anything.
+    pub fn is_limiting(&self) -> bool {
+        self.rate.is_some() || self.bandwidth.is_some()
+    }
+
+    /// `earlier` with every value that this limit gives in place of its own.
+    pub fn over(&self, earlier: &Self) -> Self {
+        Self {
+            rate: self.rate.or(earlier.rate),
+            burst: self.burst.or(earlier.burst),
+            bandwidth: self.bandwidth.or(earlier.bandwidth),
+            bandwidth_burst: self.bandwidth_burst.or(earlier.bandwidth_burst),
+            algorithm: self.algorithm.or(earlier.algorithm),
+        }
+    }
+
+    /// Refuses a limit that is nonsense on its own.
+    pub fn validate(&self) -> Result<()> {
+        self.validate_within(self)
+    }
+
+    /// Refuses these values if they have no effect in `result`, the limit that they are part of.
+    /// A burst that `result` has from elsewhere does not stand in the way of a window.
+    pub fn validate_within(&self, result: &Self) -> Result<()> {
+        let algorithm = result.algorithm.unwrap_or_default();
+        ensure!(
+            self.burst.is_none() || result.rate.is_some(),
+            "a burst needs a rate; give one too"
+        );
+        ensure!(
+            self.bandwidth_burst.is_none() || result.bandwidth.is_some(),
+            "a bandwidth_burst needs a bandwidth; give one too"
+        );
+        ensure!(
+            self.algorithm.is_none() || result.is_limiting(),
+            "an algorithm needs a rate or a bandwidth; give one too"
+        );
+        ensure!(
+            !algorithm.is_window() || self.burst.is_none() && self.bandwidth_burst.is_none(),
+            "{algorithm} has no burst; leave the burst out, or use token-bucket"
+        );
+        result.check_bounds()
+    }
+
+    /// Refuses a limit that the data plane cannot enforce.
+    pub fn check_bounds(&self) -> Result<()> {
+        for quota in [self.packets(), self.bytes()].into_iter().flatten() {
+            let refill =
+                quota.period.as_nanos() * u128::from(quota.burst) / u128::from(quota.count);
+            ensure!(
+                refill <= 30 * Span::YEAR.as_nanos(),
+                "a burst of {} would take over 30 years to refill; lower it or raise the rate",
+                quota.burst
+            );
+        }
+        Ok(())
+    }
+
     fn quota(&self, count: u64, period: Duration, burst: Option<u64>, largest: u64) -> Quota {
         let algorithm = self.algorithm.unwrap_or_default();
         let burst = match algorithm {
@@ -60,5 +127,11 @@ impl Limit {
             Algorithm::FixedWindow | Algorithm::SlidingWindow => count,
         };
         Quota { algorithm, count, period, burst }
+    }
+}
+
+impl From<SharedLimit> for Limit {
+    fn from(SharedLimit { rate, burst }: SharedLimit) -> Self {
+        Self { rate: Some(rate), burst, ..Self::default() }
     }
 }

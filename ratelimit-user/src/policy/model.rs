@@ -3,6 +3,7 @@
 use std::{net::IpAddr, ops::RangeInclusive, time::Duration};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::Limit;
 use crate::{
@@ -44,7 +45,7 @@ pub struct Rule {
 }
 
 /// What `set --rule` can change.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub source: Limit,
     pub total: Option<SharedLimit>,
@@ -68,7 +69,8 @@ pub enum Protocol {
     Number(u8),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Action {
     #[default]
     Limit,
@@ -77,20 +79,20 @@ pub enum Action {
 }
 
 /// A prefix length for each address family.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prefixes {
     pub ipv4: u8,
     pub ipv6: u8,
 }
 
 /// A token bucket of packets that several sources share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SharedLimit {
     pub rate: Rate,
     pub burst: Option<Burst>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BanPolicy {
     pub after: u64,
     pub within: Duration,
@@ -115,7 +117,8 @@ pub struct Entry {
     pub until: Moment,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Access {
     Allow,
     Deny,

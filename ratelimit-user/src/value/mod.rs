@@ -1,31 +1,23 @@
-//! The values that users type.
+//! The values that users type. Each parses from text, prints as text that parses to the same
+//! value, and refuses what the data plane cannot enforce.
 
-use std::{num::NonZeroU64, time::Duration};
+mod bytes;
+mod choice;
+mod name;
+mod number;
+mod ports;
+mod rate;
+mod source;
+mod span;
+#[cfg(test)]
+mod tests;
+mod text;
 
-/// `count` packets in every `period`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Rate {
-    pub count: NonZeroU64,
-    pub period: Duration,
-}
-
-/// Bytes a second.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Bandwidth(pub NonZeroU64);
-
-/// A number of packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Burst(pub NonZeroU64);
-
-/// A number of bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ByteSize(pub NonZeroU64);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Algorithm {
-    #[default]
-    TokenBucket,
-    LeakyBucket,
-    FixedWindow,
-    SlidingWindow,
-}
+pub use bytes::{Bandwidth, ByteSize};
+pub use choice::{Algorithm, Mode};
+pub use name::{RuleName, Tag};
+pub use ports::Ports;
+pub use rate::{Burst, Rate};
+pub use source::Source;
+pub use span::Span;
+pub(crate) use text::{TextVisitor, quoted, serde_as_text};

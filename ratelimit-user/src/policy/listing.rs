@@ -1,0 +1,101 @@
+//! The rules and entries in force and their origins, as `list` and `explain` show them.
+
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Access, Action, Limit, Limits, Prefixes, SharedLimit};
+use crate::value::{Rate, Source, Tag};
+
+/// In rising order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    BuiltIn,
+    File,
+    Flags,
+    Fleet,
+    CommandLine,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub rules: Vec<ListedRule>,
+    pub overrides: Vec<ListedOverride>,
+    /// Without the entries of list files.
+    pub entries: Vec<ListedEntry>,
+    /// Stored or fleet settings that are not in force, each with the reason.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListedRule {
+    pub name: String,
+    /// The conditions in words.
+    pub matches: String,
+    pub action: Action,
+    /// In force now.
+    pub limits: Limits,
+    /// Of the last input that changed `limits`.
+    pub origin: Origin,
+    /// Seconds until `afterwards` takes the place of `limits`.
+    pub ends_in: Option<u64>,
+    pub afterwards: Option<Limits>,
+    pub per: Prefixes,
+    pub network: Option<(Prefixes, SharedLimit)>,
+    /// In words.
+    pub ban: Option<String>,
+    pub new_sources: Option<Rate>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListedOverride {
+    pub source: Source,
+    /// `None` is every limiting rule.
+    pub rule: Option<String>,
+    /// As given; [`Limit::inheriting`] makes it whole within a rule.
+    pub limit: Limit,
+    pub origin: Origin,
+    /// Seconds.
+    pub ends_in: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListedEntry {
+    pub source: Source,
+    pub access: Access,
+    pub tag: Option<Tag>,
+    pub origin: Origin,
+    /// Seconds.
+    pub ends_in: Option<u64>,
+}
+
+impl Listing {
+    /// Keeps only the overrides and entries that cover `address`.
+    pub fn about(mut self, address: IpAddr) -> Self {
+        self.overrides.retain(|listed| listed.source.contains(address));
+        self.entries.retain(|listed| listed.source.contains(address));
+        self
+    }
+
+    /// The override that applies to `address` within the rule named `rule`.
+    pub fn override_for(&self, address: IpAddr, rule: &str) -> Option<&ListedOverride> {
+        (self.overrides.iter())
+            .filter(|listed| listed.source.contains(address))
+            .filter(|listed| listed.rule.as_ref().is_none_or(|name| name == rule))
+            .max_by_key(|listed| listed.source.net().prefix_len())
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::BuiltIn => "built in",
+            Self::File => "file",
+            Self::Flags => "flags",
+            Self::Fleet => "fleet",
+            Self::CommandLine => "command line",
+        })
+    }
+}
