@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod config;
+mod draft;
 pub mod lists;
 pub mod policy;
 pub mod store;

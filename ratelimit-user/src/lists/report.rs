@@ -1,6 +1,9 @@
 //! What each list added.
 
-use std::{fmt, path::PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +49,11 @@ pub struct Counts {
 }
 
 impl ListReport {
+    pub(super) fn new(role: ListRole, file: Option<&Path>) -> Self {
+        let file = file.map(PathBuf::from);
+        Self { role, file, counts: Counts::default(), fallback: None, not_copied: None }
+    }
+
     /// The file's path, or the key in the configuration.
     pub fn name(&self) -> String {
         self.file.as_ref().map_or("sources".to_owned(), |file| file.display().to_string())

@@ -2,6 +2,8 @@
 
 use std::{net::IpAddr, ops::RangeInclusive};
 
+use super::AddressRange;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostFacts {
     pub addresses: Vec<IpAddr>,
@@ -14,5 +16,25 @@ impl Default for HostFacts {
     /// A host without addresses, with Linux's default ports.
     fn default() -> Self {
         Self { addresses: Vec::new(), gateways: Vec::new(), ephemeral_ports: 32768..=60999 }
+    }
+}
+
+/// The addresses that a deny from a file or a fleet must never cover.
+pub struct OwnAddresses(Vec<(IpAddr, &'static str)>);
+
+impl OwnAddresses {
+    pub fn of(host: &HostFacts) -> Self {
+        let addresses = host.addresses.iter().map(|address| (address.to_canonical(), "address"));
+        let gateways = host.gateways.iter().map(|address| (address.to_canonical(), "gateway"));
+        let mut all: Vec<_> = addresses.chain(gateways).collect();
+        all.sort_unstable();
+        Self(all)
+    }
+
+    /// Says why `range` must not be denied, if so.
+    pub fn objection(&self, range: AddressRange) -> Option<String> {
+        let (first, last) = range.ends();
+        let (address, kind) = self.0.get(self.0.partition_point(|own| own.0 < first))?;
+        (*address <= last).then(|| format!("it covers this host's {kind} {address}"))
     }
 }

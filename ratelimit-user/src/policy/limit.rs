@@ -104,6 +104,14 @@ impl Limit {
         result.check_bounds()
     }
 
+    /// Refuses an override that has no effect in any of its rules or is out of bounds in one.
+    /// `results` holds what it comes to in each.
+    pub fn validate_among(&self, results: &[Self]) -> Result<()> {
+        results.iter().try_for_each(Self::check_bounds)?;
+        let verdicts = results.iter().map(|result| self.validate_within(result));
+        verdicts.reduce(Result::or).unwrap_or(Ok(()))
+    }
+
     /// Refuses a limit that the data plane cannot enforce.
     pub fn check_bounds(&self) -> Result<()> {
         for quota in [self.packets(), self.bytes()].into_iter().flatten() {

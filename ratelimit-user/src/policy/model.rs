@@ -44,6 +44,13 @@ pub struct Rule {
     pub dry_run: bool,
 }
 
+impl Rule {
+    /// The limits in force when the policy was made.
+    pub fn limits_now(&self) -> Limits {
+        self.timed.map_or(self.limits, |(limits, _)| limits)
+    }
+}
+
 /// What `set --rule` can change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
@@ -107,6 +114,12 @@ pub struct Override {
     pub rule: Option<String>,
     pub limit: Limit,
     pub until: Moment,
+}
+
+impl Override {
+    pub fn applies_in(&self, rule: &Rule) -> bool {
+        rule.action == Action::Limit && self.rule.as_ref().is_none_or(|name| *name == rule.name)
+    }
 }
 
 /// An `allow` or `deny`. Entries may overlap and repeat; each ends on its own.

@@ -61,8 +61,9 @@ impl Source {
 
 impl From<IpNet> for Source {
     fn from(net: IpNet) -> Self {
+        // Lists of bogons name ::ffff:0:0/96, and do not mean all of IPv4 by it.
         let net = match (net.addr().to_canonical(), net) {
-            (IpAddr::V4(address), IpNet::V6(net)) if net.prefix_len() >= 96 => {
+            (IpAddr::V4(address), IpNet::V6(net)) if net.prefix_len() > 96 => {
                 Ipv4Net::new_assert(address, net.prefix_len() - 96).into()
             }
             _ => net,
