@@ -6,5 +6,7 @@ mod draft;
 pub mod lists;
 pub mod policy;
 pub mod store;
+#[cfg(test)]
+mod testing;
 mod text_file;
 pub mod value;

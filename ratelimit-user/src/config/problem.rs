@@ -60,7 +60,7 @@ fn hint(message: &str, line: &str) -> &'static str {
         "; put it in brackets, as in [53]"
     } else if line.contains(['“', '”', '‘', '’']) {
         "; use straight quotes"
-    } else if message.contains("float") || message.contains("number") && !line.contains('"') {
+    } else if message.starts_with("invalid float") {
         "; anything but a plain number needs quotes"
     } else {
         ""

@@ -8,8 +8,6 @@ mod layers;
 mod limit;
 mod listing;
 mod model;
-#[cfg(test)]
-mod tests;
 
 pub use address_set::AddressRange;
 pub use assemble::Inputs;

@@ -112,6 +112,11 @@ impl Changes {
         });
     }
 
+    pub(super) fn has_ends(&self) -> bool {
+        self.limits.iter().any(|change| change.timed.is_some())
+            || self.entries.values().any(|until| *until != Moment::NEVER)
+    }
+
     pub(super) fn count(&self) -> usize {
         self.limits.len() + self.entries.len()
     }

@@ -34,7 +34,14 @@ impl Store {
         Draft::sweep(path);
         let mut store = Self { path: path.to_owned(), in_the_way: false };
         let cause = match store.read() {
-            Ok(changes) => return Opened { store, changes, damage: None },
+            Ok(changes) => {
+                // Puts the ends on this boot's clock, where the wall clock cannot move them. If
+                // that fails, the file is still good.
+                if changes.has_ends() {
+                    _ = store.save(&changes);
+                }
+                return Opened { store, changes, damage: None };
+            }
             Err(cause) => cause,
         };
         store.in_the_way = true;

@@ -23,7 +23,7 @@ impl FromStr for Span {
             !text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M"),
             "the M in {shown} may mean minutes or months; write min or months"
         );
-        let Ok(time) = humantime::parse_duration(&text.to_lowercase()) else {
+        let Some(time) = sum_of_parts(&text.trim().to_lowercase()) else {
             bail!("{shown} is not a time; write it like 90s, 10m or \"1h 30m\"");
         };
         ensure!(
@@ -32,6 +32,18 @@ impl FromStr for Span {
         );
         Ok(Self(time))
     }
+}
+
+/// Given the whole text, humantime reads "1 30m" as 130 minutes and panics on some huge sums.
+fn sum_of_parts(text: &str) -> Option<Duration> {
+    let mut parts =
+        text.as_bytes().chunk_by(|a, b| !a.is_ascii_alphabetic() || b.is_ascii_alphabetic());
+    parts.try_fold(Duration::ZERO, |sum, part| {
+        let part = str::from_utf8(part).ok()?;
+        let number = part.trim_end_matches(char::is_alphabetic).trim();
+        let time = humantime::parse_duration(part).ok().filter(|_| !number.contains(' '))?;
+        Some(sum.saturating_add(time))
+    })
 }
 
 impl fmt::Display for Span {
