@@ -2,19 +2,57 @@
 
 mod ebpf;
 mod host;
+mod launch;
 mod lint;
+mod test;
+mod vm;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 use crate::host::Host;
+use crate::vm::Series;
 
 /// Builds, tests, benchmarks and packages ratelimit. Each command installs the tools it lacks.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Flood a test host in private network namespaces and watch the limiter
+    #[command(disable_help_flag = true)]
+    Demo {
+        /// For `ratelimit demo`
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run the tests
+    Test {
+        /// Only tests whose name contains this
+        filter: Option<String>,
+        /// Run the kernel tests under QEMU instead, on one kernel or on all
+        #[arg(long, value_name = "VERSION")]
+        kernel: Option<Option<Series>>,
+    },
+    /// Measure what a packet costs, on a release build
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// For the benchmark; try --help
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run a shell command in a QEMU guest that has `ratelimit`, `ip` and busybox
+    Vm {
+        #[arg(long, value_name = "VERSION", default_value = "6.1")]
+        kernel: Series,
+        /// Add a program to the guest's PATH, or any other file to its working folder
+        #[arg(long, value_name = "FILE")]
+        with: Vec<PathBuf>,
+        /// Joined with spaces, as by ssh
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
     /// Compile the XDP programs into their committed objects
     BuildEbpf {
         /// Write nothing; fail if a committed object differs from the source's
@@ -39,6 +77,16 @@ fn run() -> Result<ExitCode> {
     let task = Task::parse();
     let host = Host::new()?;
     match task {
+        Task::Demo { args } => return launch::demo(&host, &args),
+        Task::Test { filter, kernel: None } => test::here(&host, filter.as_deref())?,
+        Task::Test { filter, kernel: Some(one) } => {
+            let kernels = one.as_ref().map_or(Series::value_variants(), std::slice::from_ref);
+            test::in_guests(&host, kernels, filter.as_deref())?;
+        }
+        Task::Bench { args } => return launch::bench(&host, &args),
+        Task::Vm { kernel, with, command } => {
+            return vm::run(&host, kernel, &with, &command).map(ExitCode::from);
+        }
         Task::BuildEbpf { check } => ebpf::build(&host, check)?,
         Task::Lint => lint::run(&host)?,
     }

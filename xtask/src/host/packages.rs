@@ -1,0 +1,128 @@
+//! The Debian packages that tasks need, and installing the missing ones.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, cmd};
+
+use self::Purpose::{Guest, Lab, Services, SystemdGuest};
+use super::Host;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Network namespaces: the demo, the benchmark and the tests that need root.
+    Lab,
+    /// The real servers and clients of the `services` tests.
+    Services,
+    /// Booting a kernel under QEMU.
+    Guest,
+    /// Making a Debian system for a guest.
+    SystemdGuest,
+}
+
+const PACKAGES: &[Package] = &[
+    tool(Lab, "iproute2", "ip"),
+    server(Services, "prometheus", "prometheus"),
+    server(Services, "redis-server", "redis-server"),
+    tool(Guest, "busybox", "busybox"),
+    tool(Guest, "kmod", "depmod"),
+    tool(SystemdGuest, "mmdebstrap", "mmdebstrap"),
+];
+
+struct Package {
+    purpose: Purpose,
+    name: &'static str,
+    /// The package counts as installed when this program is found, wherever it came from.
+    program: &'static str,
+    /// Debian would start a service of the package's name.
+    server: bool,
+}
+
+const fn tool(purpose: Purpose, name: &'static str, program: &'static str) -> Package {
+    Package { purpose, name, program, server: false }
+}
+
+const fn server(purpose: Purpose, name: &'static str, program: &'static str) -> Package {
+    Package { server: true, ..tool(purpose, name, program) }
+}
+
+impl Host {
+    pub fn find(&self, program: impl AsRef<Path>) -> Result<PathBuf> {
+        let program = program.as_ref();
+        which::which_in(program, self.sh.var_os("PATH"), &self.root)
+            .with_context(|| format!("no executable {}", program.display()))
+    }
+
+    pub fn install(&self, purposes: &[Purpose]) -> Result<()> {
+        let _lock = self.lock("apt")?;
+        let missing: Vec<_> = (PACKAGES.iter())
+            .filter(|package| purposes.contains(&package.purpose))
+            .filter(|package| self.find(package.program).is_err())
+            .collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let names: Vec<_> = missing.iter().map(|package| package.name).collect();
+        let list = names.join(", ");
+        ensure!(self.find("apt-get").is_ok(), "install what Debian calls {list}, then try again");
+        eprintln!("Installing {list}");
+        self.update_package_lists()?;
+
+        // Tests start their own servers. Masking keeps the packages' from starting now, and
+        // disabling from starting at boot.
+        let servers: Vec<_> = missing.iter().filter(|it| it.server).map(|it| it.name).collect();
+        let systemctl = |args: &[&str]| {
+            if servers.is_empty() || !Path::new("/run/systemd/system").exists() {
+                return Ok(());
+            }
+            self.as_root(&[], "systemctl").args(args).args(&servers).run()
+        };
+        systemctl(&["mask", "--runtime"])?;
+        let install = self.apt_get().args(["install", "--no-install-recommends", "--no-remove"]);
+        let installed = install.args(names).run();
+        systemctl(&["unmask", "--runtime"])?;
+        let disabled = systemctl(&["disable"]);
+        Ok(installed.and(disabled)?)
+    }
+
+    /// A folder of the cache that holds the files of the packages that `choose` names.
+    pub fn unpacked(
+        &self,
+        name: &str,
+        choose: impl Fn() -> Result<Vec<String>>,
+    ) -> Result<PathBuf> {
+        let _lock = self.lock("apt")?;
+        let folder = self.cache.join(name);
+        if folder.exists() {
+            return Ok(folder);
+        }
+        eprintln!("Unpacking Debian's {name} into {}", folder.display());
+        self.update_package_lists()?;
+        let packages = choose()?;
+        let sh = &self.sh;
+        let scratch = tempfile::tempdir_in(&self.cache)?;
+        let _in_scratch = sh.push_dir(scratch.path());
+        // apt's own user cannot write to a private cache.
+        cmd!(sh, "apt-get -qq -o APT::Sandbox::User=root download {packages...}").run()?;
+        for archive in sh.read_dir(".")? {
+            cmd!(sh, "dpkg-deb --extract {archive} files").quiet().run()?;
+        }
+        std::fs::rename(scratch.path().join("files"), &folder)?;
+        Ok(folder)
+    }
+
+    fn update_package_lists(&self) -> Result<()> {
+        // One unreachable source fails the update; it matters only if the next step fails too.
+        Ok(self.apt_get().arg("update").ignore_status().run()?)
+    }
+
+    fn apt_get(&self) -> Cmd<'_> {
+        self.as_root(&[("DEBIAN_FRONTEND", "noninteractive".as_ref())], "apt-get").args([
+            "-qq",
+            "-o",
+            "DPkg::Lock::Timeout=300",
+            "-o",
+            "Dpkg::Use-Pty=0",
+        ])
+    }
+}

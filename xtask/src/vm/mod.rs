@@ -1,0 +1,98 @@
+//! A throwaway QEMU guest on one of Debian's kernels, with no network but its own.
+
+mod initramfs;
+mod kernel;
+mod qemu;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+
+use self::initramfs::Initramfs;
+use self::kernel::Kernel;
+pub use self::kernel::Series;
+use crate::host::Host;
+use crate::host::packages::Purpose;
+
+const MODULES: [&str; 8] =
+    ["virtio_pci", "virtio_console", "virtio_net", "veth", "tun", "dummy", "8021q", "wireguard"];
+
+/// eth0 and eth1 are the two ends of one cable, which leads nowhere else.
+const MACHINE: &str = "-accel tcg -smp 2 -m 2G -nodefaults -display none -no-reboot \
+    -device virtio-serial-pci -serial file:console \
+    -chardev stdio,id=output -device virtserialport,chardev=output,nr=1 \
+    -chardev file,id=code,path=code -device virtserialport,chardev=code,nr=2 \
+    -netdev hubport,id=nic,hubid=0 -device virtio-net-pci,netdev=nic,romfile= \
+    -netdev hubport,id=peer,hubid=0 -device virtio-net-pci,netdev=peer,romfile=";
+
+/// Emulation has no use for the CPU's mitigations, and they make it much slower.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0";
+
+const RUN_COMMAND: &str = "#!/bin/sh
+export RATELIMIT_BIN=/usr/local/bin/ratelimit RATELIMIT_TEST_NIC=eth0 RATELIMIT_TEST_NIC_PEER=eth1
+/command </dev/null >/dev/vport0p1 2>&1
+echo $? >/dev/vport0p2
+poweroff -f
+";
+
+pub struct Guest<'a> {
+    host: &'a Host,
+    kernel: Kernel,
+    pub files: Initramfs<'a>,
+}
+
+impl<'a> Guest<'a> {
+    pub fn new(host: &'a Host, series: Series) -> Result<Self> {
+        host.install(&[Purpose::Lab, Purpose::Guest])?;
+        let kernel = Kernel::fetch(host, series)?;
+        let files = Initramfs::new(host)?;
+        files.modules(&kernel.modules(host, &MODULES)?)?;
+        files.program("ip".as_ref(), "ip")?;
+        Ok(Self { host, kernel, files })
+    }
+
+    /// Runs a shell command in the guest, shows its output and returns its exit code.
+    pub fn run(&self, ratelimit: &Path, command: &str) -> Result<u8> {
+        self.files.program(ratelimit, "ratelimit")?;
+        self.files.script("command", &format!("#!/bin/sh\n{command}\n"))?;
+        self.boot(RUN_COMMAND)
+    }
+
+    /// Boots with the script `main` as process 1. It writes its output to /dev/vport0p1 and its
+    /// exit code to /dev/vport0p2, and powers off.
+    pub fn boot(&self, main: &str) -> Result<u8> {
+        let sh = &self.host.sh;
+        let scratch = sh.create_temp_dir()?;
+        let _in_scratch = sh.push_dir(scratch.path());
+        self.files.script("main", main)?;
+        self.files.pack(&scratch.path().join("initramfs"))?;
+
+        let qemu = qemu::command(self.host)?
+            .args(MACHINE.split_whitespace())
+            .args(["-append", KERNEL_ARGUMENTS, "-initrd", "initramfs", "-kernel"])
+            .arg(self.kernel.image());
+        eprintln!("Booting Linux {}", self.kernel.release);
+        // At the end of its input QEMU closes the port, and the guest's next write would block.
+        let (input, _kept_open) = io::pipe()?;
+        Command::from(qemu).stdin(input).status()?;
+        let read = |name| fs::read_to_string(scratch.path().join(name)).unwrap_or_default();
+        let console = || format!("the guest did not finish; its console:\n{}", read("console"));
+        read("code").trim().parse().ok().with_context(console)
+    }
+}
+
+/// `cargo xtask vm`
+pub fn run(host: &Host, series: Series, with: &[PathBuf], command: &[String]) -> Result<u8> {
+    let built = host.build(&[])?;
+    let guest = Guest::new(host, series)?;
+    for file in with {
+        let name = file.file_name().context("--with takes a file")?;
+        match file.is_file() && host.find(std::path::absolute(file)?).is_err() {
+            true => guest.files.file(&file.canonicalize()?, name)?,
+            false => guest.files.program(&file.canonicalize().unwrap_or(file.clone()), name)?,
+        }
+    }
+    guest.run(built.program("ratelimit")?, &command.join(" "))
+}
