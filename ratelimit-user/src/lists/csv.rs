@@ -1,54 +1,78 @@
 //! Tables whose header names the column of addresses.
 
 use anyhow::{Result, bail, ensure};
+use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
-use super::entry;
+use super::{entry, line::Line, read::MAX_LINE};
 use crate::policy::AddressRange;
 
 pub const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+const MAX_COLUMNS: usize = 1024;
 
-#[derive(PartialEq)]
-pub struct Header {
+pub struct Table {
     separator: char,
+    rows: Box<Rows>,
+    header: Vec<String>,
     /// Those whose names suggest addresses.
     columns: Vec<usize>,
     /// A column that may hold the prefix length of the address in another.
     length: Option<usize>,
 }
 
-impl Header {
-    pub fn parse(line: &str) -> Option<Self> {
+impl Table {
+    /// `None` unless `line` is a header.
+    pub fn new(line: &str) -> Option<Self> {
         let separator = line.chars().find(|c| SEPARATORS.contains(c)).unwrap_or(',');
-        let names: Vec<_> = fields(line, separator).map(str::to_lowercase).collect();
-        if names.iter().any(|name| entry::looks_like_one(name)) {
-            return None;
-        }
-        let columns: Vec<_> = (0..names.len()).filter(|&i| names_addresses(&names[i])).collect();
-        let length = (names.iter())
+        let mut rows = Box::new(Rows::new(separator));
+        let header: Vec<_> = rows.feed(line).ok()??.into_iter().map(str::to_lowercase).collect();
+        let columns: Vec<_> = (0..header.len()).filter(|&i| names_addresses(&header[i])).collect();
+        let length = (header.iter())
             .rposition(|name| ["mask", "prefix", "cidr"].iter().any(|word| name.contains(word)));
-        (!columns.is_empty()).then_some(Self { separator, columns, length })
+        let is_header = !columns.is_empty() && !header.iter().any(|n| entry::looks_like_one(n));
+        is_header.then_some(Self { separator, rows, header, columns, length })
     }
 
-    /// Whether `line` is a row whose first field is empty, though it starts like a comment.
-    pub fn is_row(&self, line: &str) -> bool {
-        line.starts_with(self.separator) && self.entry(line).is_ok()
+    /// Whether a quoted field goes on in the next line.
+    pub fn is_within_row(&self) -> bool {
+        self.rows.filled != (0, 0)
     }
 
-    pub fn entry(&self, line: &str) -> Result<AddressRange> {
-        let row: Vec<_> = fields(line, self.separator).map(without_comment).collect();
-        let candidates = || self.columns.iter().filter_map(|&column| row.get(column).copied());
-        let mut entries = candidates().filter(|field| entry::looks_like_one(field));
-        let Some(text) = entries.next().or(candidates().find(|field| !field.is_empty())) else {
-            bail!("this row has no address; fill it in or remove the row");
-        };
-        ensure!(entries.next().is_none(), "this row has two addresses; keep one such column");
-        let length = self.length.and_then(|column| row.get(column)).copied().unwrap_or_default();
-        let length = length.trim_start_matches('/');
-        let numeric = length.starts_with(|c: char| c.is_ascii_digit());
-        match numeric && length != text && !text.contains('/') {
-            true => entry::parse(&format!("{text}/{length}")),
-            false => entry::parse(text),
+    /// Whether `line` starts with an empty field, though a semicolon also starts comments.
+    pub fn starts_row(&self, line: &str) -> bool {
+        line.starts_with(self.separator) && line.split(self.separator).any(is_entry_field)
+    }
+
+    pub fn parse(&mut self, line: &str) -> Result<Line<'static>> {
+        let Some(row) = self.rows.feed(line)? else { return Ok(Line::Blank) };
+        match entry_in(&row, &self.columns, self.length) {
+            // Joined files repeat their header.
+            Err(_)
+                if row.iter().map(|name| name.to_lowercase()).eq(self.header.iter().cloned()) =>
+            {
+                Ok(Line::Header)
+            }
+            range => range.map(Line::Entry),
         }
+    }
+}
+
+fn is_entry_field(field: &str) -> bool {
+    entry::parse(field.trim().trim_matches('"')).is_ok()
+}
+
+fn entry_in(row: &[&str], columns: &[usize], length: Option<usize>) -> Result<AddressRange> {
+    let field = |column: usize| Some(row.get(column)?.split('#').next()?.trim_end());
+    let candidates = || columns.iter().filter_map(|&column| field(column));
+    let mut entries = candidates().filter(|field| entry::looks_like_one(field));
+    let Some(text) = entries.next().or_else(|| candidates().find(|field| !field.is_empty())) else {
+        bail!("this row has no address; fill it in or remove the row");
+    };
+    ensure!(entries.next().is_none(), "this row has two addresses; keep one such column");
+    let length = length.and_then(field).unwrap_or_default().trim_start_matches('/');
+    let numeric = length.starts_with(|c: char| c.is_ascii_digit());
+    match numeric && length != text && !text.contains('/') {
+        true => entry::parse(&format!("{text}/{length}")),
+        false => entry::parse(text),
     }
 }
 
@@ -62,15 +86,43 @@ fn names_addresses(name: &str) -> bool {
         && (words.iter().any(fits) || name.contains("address") || matches!(name, "source" | "host"))
 }
 
-fn without_comment(field: &str) -> &str {
-    field.split('#').next().unwrap_or_default().trim()
+/// Puts lines together into rows.
+struct Rows {
+    reader: Reader,
+    text: Vec<u8>,
+    ends: Vec<usize>,
+    /// How much of `text` and of `ends` the unfinished row takes.
+    filled: (usize, usize),
 }
 
-fn fields(line: &str, separator: char) -> impl Iterator<Item = &str> {
-    let mut quoted = false;
-    let ends_field = move |c| {
-        quoted ^= c == '"';
-        c == separator && !quoted
-    };
-    line.split(ends_field).map(|field| field.trim().trim_matches('"').trim())
+impl Rows {
+    fn new(separator: char) -> Self {
+        let reader = ReaderBuilder::new().delimiter(separator as u8).build();
+        Self { reader, text: vec![0; MAX_LINE], ends: vec![0; MAX_COLUMNS], filled: (0, 0) }
+    }
+
+    /// The fields of the row that `line` completes.
+    fn feed(&mut self, line: &str) -> Result<Option<Vec<&str>>> {
+        // An empty input would mean the end of the file.
+        for input in [line, "\n"].into_iter().filter(|input| !input.is_empty()) {
+            let (text, ends) = (&mut self.text[self.filled.0..], &mut self.ends[self.filled.1..]);
+            let (result, _, bytes, fields) = self.reader.read_record(input.as_bytes(), text, ends);
+            self.filled = (self.filled.0 + bytes, self.filled.1 + fields);
+            match result {
+                ReadRecordResult::InputEmpty => {}
+                ReadRecordResult::Record => return self.finish().map(Some),
+                _ => bail!("the row is too long; is a closing quote missing above?"),
+            }
+        }
+        Ok(None)
+    }
+
+    fn finish(&mut self) -> Result<Vec<&str>> {
+        let (bytes, fields) = std::mem::take(&mut self.filled);
+        let (text, mut start) = (str::from_utf8(&self.text[..bytes])?, 0);
+        let field = |&end: &usize| {
+            text[std::mem::replace(&mut start, end)..end].trim().trim_matches('"').trim()
+        };
+        Ok(self.ends[..fields].iter().map(field).collect())
+    }
 }

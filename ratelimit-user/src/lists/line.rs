@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::{
-    csv::{Header, SEPARATORS},
+    csv::{SEPARATORS, Table},
     entry::{self, DASHES},
 };
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub enum Line<'a> {
+    /// Also the start of a row that goes on in the next line.
     Blank,
     /// A comment, or data about the list.
     Remark,
@@ -30,16 +31,23 @@ pub enum Line<'a> {
 
 #[derive(Default)]
 pub struct Parser {
-    header: Option<Header>,
+    table: Option<Table>,
     has_entries: bool,
 }
 
 impl Parser {
+    pub fn is_within_row(&self) -> bool {
+        self.table.as_ref().is_some_and(Table::is_within_row)
+    }
+
     pub fn parse<'a>(&mut self, line: &'a str) -> Result<Line<'a>> {
+        if let Some(table) = self.table.as_mut().filter(|table| table.is_within_row()) {
+            return table.parse(line);
+        }
         // Joined files have byte order marks inside, and pasted text zero-width spaces.
         let is_space = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}');
         // In a table, a leading tab ends an empty field.
-        let line = line.trim_start_matches(|c| is_space(c) && (c != '\t' || self.header.is_none()));
+        let line = line.trim_start_matches(|c| is_space(c) && (c != '\t' || self.table.is_none()));
         let line = line.trim_end_matches(is_space);
         let parsed = match Source::parse_net(line) {
             Some(net) => Line::Entry(entry::network(net)?),
@@ -53,15 +61,12 @@ impl Parser {
         if line.chars().all(|c| SEPARATORS.contains(&c) || c == '"' || c == ' ') {
             return Ok(Line::Blank);
         }
-        let is_row = self.header.as_ref().is_some_and(|header| header.is_row(line));
+        let is_row = self.table.as_ref().is_some_and(|table| table.starts_row(line));
         if is_comment(line) && !is_row || line.starts_with("sep=") {
             return Ok(Line::Remark);
         }
-        if let Some(header) = &self.header {
-            return match header.entry(line) {
-                Err(_) if Header::parse(line) == self.header => Ok(Line::Header),
-                range => range.map(Line::Entry),
-            };
+        if let Some(table) = &mut self.table {
+            return table.parse(line);
         }
         ensure!(!line.starts_with('<'), "this is a web page, not a list; download it again");
         if line.starts_with("{\"") || line.starts_with("{ ") {
@@ -77,9 +82,9 @@ impl Parser {
             None => annotated(line),
         };
         if range.is_err() && !self.has_entries {
-            self.header = Header::parse(line);
+            self.table = Table::new(line);
         }
-        if self.header.is_some() { Ok(Line::Header) } else { range.map(Line::Entry) }
+        if self.table.is_some() { Ok(Line::Header) } else { range.map(Line::Entry) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::{
     Counts,
@@ -19,7 +19,7 @@ use crate::{policy::AddressSet, text_file};
 /// In all lists together.
 pub const MAX_ENTRIES: usize = 5_000_000;
 pub const MAX_BYTES: u64 = 1 << 30;
-const MAX_LINE: usize = 64 << 10;
+pub const MAX_LINE: usize = 64 << 10;
 const MAX_DETAILS: usize = 20;
 
 pub struct List {
@@ -70,9 +70,10 @@ impl Reader<'_> {
             }
             chunk.clear();
         }
+        ensure!(!self.parser.is_within_row(), "the file ends within quotes; close them");
         if self.counts.entries == 0 && (self.header_line.is_some() || !self.has_remark) {
             self.line = self.header_line.unwrap_or(1);
-            anyhow::bail!(
+            bail!(
                 "the file has no entries, as after a failed download; if it is meant to be \
                  empty, put only a comment in it"
             );
@@ -83,7 +84,7 @@ impl Reader<'_> {
     fn take(&mut self, line: &str) -> Result<()> {
         let parsed = self.parser.parse(line).map_err(|cause| {
             match line.contains(|c: char| c.is_control() && c != '\t') {
-                true => anyhow!("this is not text; if the file is compressed, unpack it"),
+                true => anyhow!("this is not plain text; if the file is compressed, unpack it"),
                 false => cause,
             }
         });

@@ -1,7 +1,7 @@
 //! What was set from the command line, and the file that keeps it.
 //!
 //! To run a command: clone the [`Changes`], apply the command to the clone, [`Store::save`] it,
-//! and only then put it in force. A command that fails leaves its `Changes` as they were.
+//! and only then put it in force. A command that fails changes nothing that is in force.
 
 mod changes;
 mod coverage;

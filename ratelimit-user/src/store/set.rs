@@ -1,6 +1,6 @@
 //! `set`, `allow` and `deny`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail, ensure};
 
@@ -72,13 +72,11 @@ impl Changes {
         now: Moment,
     ) -> Result<AccessOutcome> {
         let AccessRequest { access, ref sources, ref tag, duration } = *request;
-        let mut next = self.clone();
-        next.forget_ended(now);
-        for &source in sources {
-            next.put_entry(EntryKey { source, access, tag: tag.clone() }, end(duration, now));
-        }
-        check_room(next.count())?;
-        *self = next;
+        let keys = sources.iter().map(|&source| EntryKey { source, access, tag: tag.clone() });
+        let keys: BTreeSet<_> = keys.collect();
+        self.forget_ended(now);
+        check_room(self.count() + keys.iter().filter(|k| !self.entries.contains_key(k)).count())?;
+        keys.into_iter().for_each(|key| self.put_entry(key, end(duration, now)));
         let notes = match access {
             Access::Allow => Vec::new(),
             Access::Deny => self.still_allowed(sources, config, now),

@@ -41,6 +41,7 @@ fn every_shape_gives_the_same_addresses() {
          add b 192.0.2.1 nomatch",
         "ipAddress,score\n192.0.2.0/25,1\n\"192.0.2.200\",2\n,\nipAddress,score\n2001:db8::1,3",
         "sep=;\nNote;Source IP\n\"a;b\";192.0.2.0/25\n;192.0.2.200\n10.0.0.1;2001:db8::1",
+        "note,ip\n\"from\n10.0.0.1\n\n# \"\"x\",192.0.2.0/25\n5\" disk,192.0.2.200\n,2001:db8::1",
         "seen\tip\n1\t192.0.2.0/25\n\t192.0.2.200\n3\t2001:db8::1",
         "network,netmask\n192.0.2.0,255.255.255.128\n192.0.2.200,32\n2001:db8::1,",
     ] {
@@ -92,6 +93,7 @@ fn what_is_ambiguous_is_refused_with_its_line() {
     ] {
         assert_refused(list(format!("# x\n::2\n{line}\n::3\n")), &["list.txt:3: ", cause]);
     }
+    assert_refused(list("ip,note\n::1,\"open\n::2,b"), &["within quotes"]);
     assert_refused(list("start_ip,end_ip\n192.0.2.1,192.0.2.9"), &[":2: ", "two addresses"]);
 }
 

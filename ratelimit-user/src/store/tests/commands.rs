@@ -115,6 +115,10 @@ fn the_number_of_entries_is_bounded() {
     let request = AccessRequest { access: Access::Allow, sources, tag: None, duration };
     limiter.local.add(&request, &limiter.config, limiter.now).unwrap();
     assert_refused(limiter.set("rate=1"), &["100000", "list file"]);
+    let mut one = AccessRequest { sources: vec![parsed("0.0.0.1")], ..request };
+    limiter.local.add(&one, &limiter.config, limiter.now).unwrap();
+    one.tag = Some(parsed("another"));
+    assert_refused(limiter.local.add(&one, &limiter.config, limiter.now), &["100000"]);
     limiter.wait(1);
     limiter.set("rate=1").unwrap();
 }
