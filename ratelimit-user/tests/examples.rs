@@ -8,8 +8,8 @@ use std::{
 use ratelimit::{
     config::{Config, Flags},
     lists::{self, Occasion},
-    policy::{HostFacts, Inputs},
-    store::Changes,
+    policy::{Access, HostFacts, Inputs},
+    store::{AccessRequest, Changes, UnsetRequest},
 };
 
 fn in_repository(path: &str) -> PathBuf {
@@ -70,4 +70,31 @@ fn the_manual_shows_valid_toml() {
     for text in [blocks[0].to_owned(), format!("{first}{}", blocks[1..].concat())] {
         Config::parse(&text, Path::new("manual"), &Flags::default()).unwrap();
     }
+}
+
+#[test]
+fn a_fail2ban_jail_lifts_only_its_own_ban() {
+    let action = fs::read_to_string(in_repository("examples/fail2ban/ratelimit.conf")).unwrap();
+    let (config, now) = (Config::from_flags(&Flags::default()).unwrap(), ratelimit::clock::now());
+    let mut changes = Changes::default();
+    for (key, jail) in [("actionban", "sshd"), ("actionban", "sip"), ("actionunban", "sshd")] {
+        let command = action.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+        let command = command.replace("<ip>", "203.0.113.7").replace("<name>", jail);
+        let words: Vec<_> = command.split_whitespace().collect();
+        let ["=", "ratelimit", verb, source, "--tag", tag] = words[..] else { panic!("{command}") };
+        let (sources, tag) = (vec![source.parse().unwrap()], Some(tag.parse().unwrap()));
+        match verb {
+            "deny" => {
+                let request = AccessRequest { access: Access::Deny, sources, tag, duration: None };
+                changes.add(&request, &config, now).unwrap();
+            }
+            "unset" => {
+                let request = UnsetRequest::Sources { sources, tag, rule: None };
+                changes.unset(&request, &config, now).unwrap();
+            }
+            _ => panic!("{command}"),
+        }
+    }
+    let left: Vec<_> = changes.entries(now).map(|(key, _)| key.to_string()).collect();
+    assert_eq!(left, ["deny 203.0.113.7 (tag f2b-sip)"]);
 }
