@@ -1,8 +1,10 @@
 //! The `ratelimit` daemon and command line.
 
 pub mod clock;
+mod compile;
 pub mod config;
 mod draft;
+pub mod kernel;
 pub mod lists;
 pub mod policy;
 pub mod store;

@@ -1,0 +1,96 @@
+//! Which rules a packet's protocol and ports allow: three table reads, however many rules exist.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::RuleSet;
+
+/// How a packet presents its transport header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Plain,
+    /// TCP with SYN and without ACK.
+    Syn,
+    LaterFragment,
+    /// The protocol has ports, but the packet ends before them or before TCP's flags.
+    Hidden,
+}
+
+/// A protocol number and a [`Shape`].
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Transport(u16);
+
+impl Transport {
+    pub const TCP: u8 = 6;
+    pub const UDP: u8 = 17;
+    /// Not even the protocol can be read.
+    pub const UNKNOWN: Self = Self(4 << 8);
+    const COUNT: usize = Self::UNKNOWN.0 as usize + 1;
+
+    #[inline(always)]
+    pub const fn new(protocol: u8, shape: Shape) -> Self {
+        Self((shape as u16) << 8 | protocol as u16)
+    }
+
+    /// TCP, UDP, DCCP, SCTP and UDP-Lite all start with their two ports.
+    #[inline(always)]
+    pub fn has_ports(protocol: u8) -> bool {
+        matches!(protocol, Self::TCP | Self::UDP | 33 | 132 | 136)
+    }
+
+    #[inline(always)]
+    pub fn hides_ports(self) -> bool {
+        self.0 >= Self::new(0, Shape::Hidden).0
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        usize::from(self.0).min(Self::COUNT - 1)
+    }
+}
+
+/// Ports that the same rules match are one class.
+pub const MAX_PORT_CLASSES: usize = 1024;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct PortTable {
+    pub class_of: [u16; 1 << 16],
+    pub rules_of: [RuleSet; MAX_PORT_CLASSES],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Services {
+    /// For a packet without ports this holds no rule that asks for some.
+    pub transports: [RuleSet; Transport::COUNT],
+    pub ports: PortTable,
+    pub source_ports: PortTable,
+}
+
+impl Services {
+    /// A number that is the same only for packets that get the same [`Services::rules`].
+    #[inline(always)]
+    pub fn class(&self, transport: Transport, source_port: u16, port: u16) -> u64 {
+        u64::from(self.ports.class_of[usize::from(port)])
+            | u64::from(self.source_ports.class_of[usize::from(source_port)]) << 16
+            | u64::from(transport.0) << 32
+    }
+
+    /// The rules that match, or that could if the ports are hidden.
+    #[inline(always)]
+    pub fn rules(&self, transport: Transport, source_port: u16, port: u16) -> RuleSet {
+        let rules = &self.transports[transport.index()];
+        if transport.hides_ports() {
+            return *rules;
+        }
+        rules.and(self.ports.rules(port)).and(self.source_ports.rules(source_port))
+    }
+}
+
+impl PortTable {
+    #[inline(always)]
+    fn rules(&self, port: u16) -> &RuleSet {
+        &self.rules_of[usize::from(self.class_of[usize::from(port)]) % MAX_PORT_CLASSES]
+    }
+}

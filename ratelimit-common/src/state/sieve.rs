@@ -1,0 +1,101 @@
+//! Tells from one cache line whether a source is surely unknown, so that a spoofed flood never
+//! reaches the hash maps.
+//!
+//! A line holds two filters. *Known* is a Bloom filter of established sources, in two generations
+//! that age as they are read. *Recent* holds fingerprints of sources that were refused or put on
+//! probation, first in, first out.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{shared::Word, time::Moment};
+
+/// Nine minutes. A source stays known for the rest of its epoch and all of the next.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Epoch(u8);
+
+impl Epoch {
+    #[inline(always)]
+    pub fn at(now: Moment) -> Self {
+        Self((now.0 >> 39) as u8)
+    }
+
+    #[inline(always)]
+    pub fn previous(self) -> Self {
+        Self(self.0.wrapping_sub(1))
+    }
+}
+
+/// A known word is its epoch, over the bits of the epoch before, over its own.
+const GENERATION_BITS: u32 = 28;
+const GENERATION: u64 = (1 << GENERATION_BITS) - 1;
+
+/// Seven fingerprints of nine bits mistake 1.4% of strangers for sources that came back.
+const PRINT_BITS: u32 = 9;
+const PRINTS: u64 = u64::MAX >> 1;
+const EACH_PRINT: u64 = PRINTS / ((1 << PRINT_BITS) - 1);
+
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct SieveLine([Word; 8]);
+
+/// One source's view of its line. The hash's high half has chosen the line.
+pub struct Sieve<'a> {
+    pub line: &'a SieveLine,
+    pub hash: u64,
+}
+
+impl Sieve<'_> {
+    #[inline(always)]
+    pub fn is_known(&self, epoch: Epoch) -> bool {
+        let (word, bits) = self.known();
+        let seen = aged(word.get(), epoch);
+        seen & bits == bits || seen >> GENERATION_BITS & bits == bits
+    }
+
+    #[inline(always)]
+    pub fn mark_known(&self, epoch: Epoch) {
+        let (word, bits) = self.known();
+        word.change(|seen| Some(aged(seen, epoch) | bits));
+    }
+
+    #[inline(always)]
+    pub fn is_recent(&self) -> bool {
+        let (word, print) = self.recent();
+        let differences = word.get() ^ (print * EACH_PRINT);
+        differences.wrapping_sub(EACH_PRINT) & !differences & EACH_PRINT << (PRINT_BITS - 1) != 0
+    }
+
+    /// Needs no atomic: a note that is lost to another CPU costs its source one more try.
+    #[inline(always)]
+    pub fn note_recent(&self) {
+        let (word, print) = self.recent();
+        let seen = word.get();
+        if seen % (1 << PRINT_BITS) != print {
+            word.set((seen << PRINT_BITS | print) & PRINTS);
+        }
+    }
+
+    #[inline(always)]
+    fn known(&self) -> (&Word, u64) {
+        let bit = |from: u32| 1 << (((self.hash >> from & 0xff) * u64::from(GENERATION_BITS)) >> 8);
+        (&self.line.0[(self.hash & 1) as usize], bit(1) | bit(9) | bit(17))
+    }
+
+    #[inline(always)]
+    fn recent(&self) -> (&Word, u64) {
+        let word = 2 + (((self.hash >> 25 & 0xff) * 6) >> 8) as usize;
+        (&self.line.0[word % 8], (self.hash >> 33) % (1 << PRINT_BITS))
+    }
+}
+
+/// A known word as it stands in `epoch`. One that another CPU has already moved on stays as it is.
+#[inline(always)]
+fn aged(word: u64, epoch: Epoch) -> u64 {
+    let label = u64::from(epoch.0) << (2 * GENERATION_BITS);
+    match epoch.0.wrapping_sub((word >> (2 * GENERATION_BITS)) as u8) {
+        0 | u8::MAX => word,
+        1 => label | (word & GENERATION) << GENERATION_BITS,
+        _ => label,
+    }
+}

@@ -1,0 +1,84 @@
+//! Bans start, hold and end here, with no help from the daemon.
+
+use aya_ebpf::bindings::BPF_ANY;
+use ratelimit_common::{
+    meter::FixedWindow,
+    policy::{Generation, RuleId},
+    report::Event,
+    state::{BanRecord, BanSummary, Kind, SourceKey, Tier},
+};
+
+use super::lists::is_gateway;
+use crate::{
+    case::Case,
+    limit::records,
+    maps::{self, BANS},
+    report::events,
+};
+
+/// If so, the case gets the ban's key and end.
+#[inline(always)]
+pub fn is_banned(case: &mut Case) -> bool {
+    core::intrinsics::unlikely(maps::state().is_some_and(|state| state.bans.any(case.clock.now)))
+        // SAFETY: the pointer is valid for the call.
+        && unsafe { find_ban(case) } != 0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn find_ban(case: *mut Case) -> u32 {
+    // SAFETY: the verifier lets only null or a whole `Case` in.
+    let case = unsafe { case.as_mut() };
+    case.and_then(look_up).is_some().into()
+}
+
+#[inline(always)]
+fn look_up(case: &mut Case) -> Option<()> {
+    let (family, dry_run) = (case.packet.family, case.generation.has(Generation::DRY_RUN));
+    for prefix in maps::state()?.bans.prefixes(family).take(BanSummary::MAX_PREFIXES) {
+        let key = SourceKey::new(RuleId::NONE, family, case.packet.source, prefix);
+        if let Some(ban) = maps::find(&BANS, key)
+            && ban.applies(case.clock.now, dry_run)
+        {
+            if is_gateway(case, maps::bank(case.generation)?) {
+                return None;
+            }
+            (case.key, case.terms_until) = (key, ban.until);
+            return Some(());
+        }
+    }
+    None
+}
+
+/// Counts a drop by the source's own limit in the rule at `position`, and bans at the last.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn strike(case: *mut Case, position: u32, on_probation: u32) -> u32 {
+    // SAFETY: the verifier lets only null or a whole `Case` in.
+    let case = unsafe { case.as_mut() };
+    let tier = Tier::new(on_probation != 0);
+    case.and_then(|case| count_strike(case, position, tier)).is_some().into()
+}
+
+#[inline(always)]
+fn count_strike(case: &mut Case, position: u32, tier: Tier) -> Option<()> {
+    let bank = maps::bank(case.generation)?;
+    let rule = bank.rule(position);
+    let (meter, now) = (bank.meter(rule.strikes), case.clock.precise());
+    let strikes = &records::find_or_create(case.key.of_kind(Kind::Strikes), tier, now)?.buckets;
+    strikes.restart_for(meter.version);
+    if FixedWindow(meter).take(&strikes.first, 1, now) != Ok(0) {
+        return None;
+    }
+    strikes.first.set(0);
+    if is_gateway(case, bank) {
+        return None;
+    }
+    let source = case.key.without_rule();
+    let dry_run = case.generation.has(Generation::DRY_RUN).into();
+    let ban = BanRecord { until: now.plus(rule.ban_nanos), rule: rule.id, dry_run };
+    BANS.insert(source, ban, BPF_ANY.into()).ok()?;
+    maps::state()?.bans.include(source.family(), source.prefix(), ban.until);
+    events::send(&Event { ban, source, kind: Event::BANNED });
+    Some(())
+}

@@ -1,0 +1,169 @@
+//! Holds a packet to a rule's limits: the source's own, then its network's, then the total.
+//! What a later one refuses is given back to the earlier ones.
+
+mod admission;
+mod charge;
+pub mod records;
+mod shared;
+
+use core::intrinsics::{likely, unlikely};
+
+use aya_ebpf::bindings::xdp_md;
+use ratelimit_common::{
+    meter::{Bucket, Meter, Wait},
+    outcome::{Reason, Verdict},
+    policy::{Bank, MeterId, OverrideNode, Rule, TableSlot, Terms},
+    state::{Buckets, Kind, Record, SourceKey, Tier},
+    time::Moment,
+};
+
+use self::charge::Charge;
+use crate::{
+    cache::LONGEST_HOLD_ON_PROBATION,
+    case::{Case, Hold},
+    decide::bans::strike,
+    maps::{self, Words},
+    report::log::log_limited,
+};
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn apply_limits(ctx: *mut xdp_md, case: *mut Case, position: u32) -> u32 {
+    // SAFETY: the verifier lets only null or a whole `Case` in.
+    let case = unsafe { case.as_mut() };
+    case.and_then(|case| apply(ctx, case, position)).unwrap_or(Verdict::PASS).to_return_value()
+}
+
+#[inline(always)]
+fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
+    let bank = maps::bank(case.generation)?;
+    let rule = bank.rule(position);
+    let terms = terms(case, bank, rule, position);
+    let meters = terms.meters;
+    let shared = rule.network != MeterId::NONE || meters.total != MeterId::NONE;
+    if meters.packets == MeterId::NONE && meters.bytes == MeterId::NONE && !shared {
+        return Some(Verdict::PASS);
+    }
+    case.key = SourceKey::new(rule.id, case.packet.family, case.packet.source, terms.prefix);
+    let Some((record, tier)) = admission::admit(case, bank, rule, terms.named) else {
+        let spared = case.is_own_connection(ctx, bank);
+        return Some(if spared { Verdict::PASS } else { Verdict::drop(Reason::NewSource) });
+    };
+    if case.was_dropped != 0 {
+        case.slot.settle(record, &case.key);
+    }
+
+    let (packets, bytes) = (bank.meter(meters.packets), bank.meter(meters.bytes));
+    if !restart(case, &record.buckets, Buckets::version_of(packets, bytes)) {
+        return Some(Verdict::PASS);
+    }
+    let packets = Charge::new(packets, &record.buckets.first, Kind::PacketCells, 1, tier);
+    let bytes = Charge::new(bytes, &record.buckets.second, Kind::ByteCells, case.packet.len, tier);
+    let verdict = if let Err(wait) = packets.take(case) {
+        hold(case, Reason::Rate, packets.meter, wait)
+    } else if let Err(wait) = bytes.take(case) {
+        packets.refund(case);
+        let verdict = hold(case, Reason::Bandwidth, bytes.meter, wait);
+        case.hold.min_len = case.packet.len;
+        verdict
+    } else if unlikely(shared) {
+        let verdict = shared::charge(case, position, meters.total, record, tier);
+        if verdict.drops() {
+            packets.refund(case);
+            bytes.refund(case);
+        }
+        verdict
+    } else {
+        Verdict::PASS
+    };
+
+    let bans = rule.strikes != MeterId::NONE;
+    if likely(!verdict.drops()) {
+        record.passed.add(1);
+        if case.was_dropped != 0 && !bans {
+            hold_if_spent(case, packets.meter, record);
+        }
+    } else if case.is_own_connection(ctx, bank) {
+        record.passed.add(1);
+        case.hold.verdict = Verdict::PASS;
+        return Some(Verdict::PASS);
+    } else {
+        note_drop(case, record, verdict);
+        if bans && verdict.is_by_own_limit() {
+            // Each of these drops counts towards the ban, so none may be cached.
+            case.hold.verdict = Verdict::PASS;
+            // SAFETY: the pointer is valid for the call.
+            unsafe { strike(case, position, tier as u32) };
+        }
+    }
+    if unlikely(tier == Tier::Probation) {
+        case.hold.nanos = case.hold.nanos.min(LONGEST_HOLD_ON_PROBATION);
+    }
+    Some(verdict)
+}
+
+#[inline(always)]
+fn terms(case: &mut Case, bank: &Bank, rule: &Rule, position: u32) -> Terms {
+    let now = case.clock.now;
+    let mut terms = Terms::of_rule(rule, case.packet.family, case.packet.source, now);
+    if unlikely(case.overrides != 0) {
+        let slot = bank.entries_slot;
+        let at = find_override(slot.0, case.overrides, position, now.0);
+        if at != 0
+            && let Some(words) = Words::of(slot)
+        {
+            terms.override_with(&words, at);
+        }
+    }
+    case.terms_until = terms.until;
+    terms
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn find_override(slot: u32, first: u32, position: u32, now: u64) -> u32 {
+    Words::of(TableSlot(slot))
+        .map_or(0, |words| OverrideNode::find(&words, first, position, Moment(now)))
+}
+
+/// Refills buckets whose limit has changed. A packet that the change overtook must not turn
+/// them back, and gets `false`: under its own policy it would have found them full.
+#[inline(always)]
+fn restart(case: &Case, buckets: &Buckets, version: u32) -> bool {
+    if unlikely(buckets.version.get() != version) {
+        if maps::control().is_none_or(|control| control.generation.get() != case.generation) {
+            return false;
+        }
+        buckets.restart_for(version);
+    }
+    true
+}
+
+#[inline(always)]
+fn hold(case: &mut Case, reason: Reason, meter: &Meter, Wait(nanos): Wait) -> Verdict {
+    let may_overrun = meter.tolerates_a_late_tick().into();
+    case.hold = Hold { nanos, may_overrun, ..Hold::longest(reason) };
+    case.hold.verdict
+}
+
+/// Saves a flooder's next packet the way here.
+#[inline(always)]
+fn hold_if_spent(case: &mut Case, meter: &Meter, record: &Record) {
+    if meter.is_bucket() {
+        let wait = Bucket(meter).wait(&record.buckets.first, case.clock.now);
+        if wait > 0 {
+            hold(case, Reason::Rate, meter, Wait(wait));
+            record.starts_being_limited(case.clock.now);
+        }
+    }
+}
+
+#[inline(always)]
+fn note_drop(case: &Case, record: &Record, verdict: Verdict) {
+    record.dropped.add(1);
+    record.last_drop.update(verdict);
+    if verdict.is_by_own_limit() && unlikely(record.starts_being_limited(case.clock.now)) {
+        // SAFETY: the pointer is valid for the call.
+        unsafe { log_limited(case) };
+    }
+}

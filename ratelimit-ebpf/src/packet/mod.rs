@@ -1,0 +1,117 @@
+//! Reads what the policy needs from a frame's headers.
+
+mod cursor;
+mod network;
+pub mod own_connection;
+mod transport;
+
+use aya_ebpf::{helpers::bpf_xdp_get_buff_len, programs::XdpContext};
+use core::intrinsics::{likely, unlikely};
+use network_types::{
+    eth::{EthHdr, EtherType},
+    vlan::VlanHdr,
+};
+use ratelimit_common::{
+    address::{Address, Family},
+    policy::{Bank, Shape, Transport},
+};
+
+use self::cursor::Cursor;
+use crate::maps::{self, setting};
+
+/// Linux strips any number of priority tags, so a frame with more than this is dropped.
+const MAX_VLAN_TAGS: usize = 8;
+/// Ethernet pads shorter packets to this length.
+const PADDED_LEN: u32 = 46;
+/// No driver puts part of a shorter frame in a second buffer.
+const SURELY_ONE_BUFFER: u32 = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Parsed {
+    Ip,
+    /// Not IP, too short to have a source, or neighbour discovery.
+    Exempt,
+    Malformed,
+}
+
+#[repr(C)]
+pub struct Packet {
+    pub source: Address,
+    pub destination: Address,
+    /// Of the IP packet.
+    pub len: u32,
+    /// Zero where there is none. For ICMP, `source_port` holds the type and code.
+    pub source_port: u16,
+    pub port: u16,
+    pub transport: Transport,
+    pub family: Family,
+}
+
+impl Packet {
+    #[inline(always)]
+    pub fn parse(&mut self, ctx: &XdpContext) -> Parsed {
+        (self.source_port, self.port) = (0, 0);
+        let mut cursor = Cursor::new(ctx);
+        let frame = cursor.remaining();
+        let ether_type = skip_link_layer(&mut cursor);
+        let readable = cursor.remaining();
+        let (parsed, claimed) = match ether_type {
+            Some(found) if likely(found == EtherType::Ipv4 as u16) => self.parse_ipv4(cursor),
+            Some(found) if found == EtherType::Ipv6 as u16 => self.parse_ipv6(cursor),
+            Some(_) => (Parsed::Exempt, 0),
+            None => (Parsed::Malformed, 0),
+        };
+        // The header's word counts only where it is sure to be true, or excuses no more than padding.
+        self.len = claimed;
+        if unlikely(claimed != readable || readable >= SURELY_ONE_BUFFER) {
+            let actual = frame_len(ctx).saturating_sub(frame - readable);
+            if actual > PADDED_LEN || !(20..=actual).contains(&claimed) {
+                self.len = actual;
+            }
+        }
+        parsed
+    }
+
+    /// The cheap test before a socket lookup.
+    #[inline(always)]
+    pub fn may_be_reply(&self, bank: &Bank) -> bool {
+        unlikely(bank.is_own_port(self.port))
+            && (self.transport == Transport::new(Transport::TCP, Shape::Plain)
+                || self.transport == Transport::new(Transport::UDP, Shape::Plain))
+    }
+}
+
+#[inline(always)]
+pub fn frame_len(ctx: &XdpContext) -> u32 {
+    match maps::scene() {
+        Some(scene) => scene.frame_len.get(),
+        // SAFETY: the context is the one that the kernel passed in.
+        None => unsafe { bpf_xdp_get_buff_len(ctx.ctx) as u32 },
+    }
+}
+
+/// Returns the EtherType as it is on the wire, or `None` if there are too many tags.
+#[inline(always)]
+fn skip_link_layer(cursor: &mut Cursor) -> Option<u16> {
+    const NOT_IP: Option<u16> = Some(0);
+    if unlikely(setting!(raw_ip) != 0) {
+        return match cursor.peek::<u8>().map(|first| first >> 4) {
+            Some(4) => Some(EtherType::Ipv4 as u16),
+            Some(6) => Some(EtherType::Ipv6 as u16),
+            _ => NOT_IP,
+        };
+    }
+    let Some(ethernet) = cursor.take::<EthHdr>() else { return NOT_IP };
+    let mut ether_type = ethernet.ether_type;
+    if likely(ether_type == EtherType::Ipv4 as u16 || ether_type == EtherType::Ipv6 as u16) {
+        return Some(ether_type);
+    }
+    for _ in 0..=MAX_VLAN_TAGS {
+        if !matches!(u16::from_be(ether_type), 0x8100 | 0x88a8 | 0x9100) {
+            return Some(ether_type);
+        }
+        let Some(tag) = cursor.take::<VlanHdr>() else { return NOT_IP };
+        ether_type = tag.ether_type;
+    }
+    None
+}

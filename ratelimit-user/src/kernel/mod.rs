@@ -1,0 +1,26 @@
+//! Owns the maps and programs. Nothing else in the daemon touches them.
+
+mod filter;
+mod mapped;
+mod maps;
+mod migrate;
+mod pins;
+mod program;
+mod publish;
+mod read;
+mod rule_slots;
+mod simulation;
+pub mod sys;
+mod table;
+mod tap;
+
+pub use ratelimit_common::outcome::{Outcome, Reason};
+
+pub use self::{
+    filter::{Filter, Options},
+    program::{Framing, Program},
+    publish::Prepared,
+    read::*,
+    simulation::{Arrival, Simulation},
+    tap::{Sample, TapOptions, TapReader},
+};

@@ -1,0 +1,62 @@
+//! One interface's verified program.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf,
+    programs::{ProgramFd, Xdp},
+};
+use aya_log::EbpfLogger;
+
+/// What a packet starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Ethernet,
+    /// The IP header, as on tun, WireGuard and PPP.
+    Raw,
+}
+
+pub struct Program {
+    ebpf: Ebpf,
+    fd: ProgramFd,
+}
+
+impl Program {
+    pub(super) fn load(mut ebpf: Ebpf) -> Result<Self> {
+        let xdp: &mut Xdp = ebpf.program_mut("ratelimit").context("no XDP program")?.try_into()?;
+        xdp.load().context("the kernel refused the XDP program")?;
+        let fd = xdp.fd()?.try_clone()?;
+        Ok(Self { ebpf, fd })
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+
+    /// Flush it whenever it is readable.
+    pub fn take_logger(&mut self) -> Result<EbpfLogger<KernelLog>> {
+        EbpfLogger::init_with_logger(&mut self.ebpf, KernelLog)
+            .context("cannot read the program's log")
+    }
+}
+
+/// Passes the program's lines on to the daemon's log.
+pub struct KernelLog;
+
+impl log::Log for KernelLog {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        // The program can only write whole name fields and every prefix length.
+        let line = record.args().to_string();
+        let (source, rest) = line.trim_end_matches('\0').split_once(' ').unwrap_or_default();
+        if let Ok(source) = source.parse::<ipnet::IpNet>() {
+            tracing::info!("{} {rest}", crate::value::Source::from(source));
+        }
+    }
+
+    fn flush(&self) {}
+}

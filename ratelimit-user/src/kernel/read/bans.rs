@@ -1,0 +1,66 @@
+//! The bans that the program has made.
+
+use anyhow::Result;
+use ipnet::IpNet;
+use ratelimit_common::{
+    policy::Generation,
+    state::{BanRecord, SourceKey},
+};
+
+use super::network;
+use crate::{
+    clock::{self, Moment},
+    kernel::{Filter, rule_slots::RuleNames},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ban {
+    pub source: IpNet,
+    /// `None` if the rule that made it is gone.
+    pub rule: Option<String>,
+    pub until: Moment,
+    /// Made in a dry run.
+    pub dry: bool,
+}
+
+impl Ban {
+    pub(super) fn new(key: &SourceKey, ban: &BanRecord, names: &RuleNames) -> Self {
+        let rule = names.of(ban.rule).map(str::to_owned);
+        Self { source: network(key), rule, until: ban.until, dry: ban.dry_run != 0 }
+    }
+}
+
+impl Filter {
+    pub fn bans(&self) -> Result<Vec<Ban>> {
+        Ok(self.bans_where(|_| true)?.into_iter().map(|(_, ban)| ban).collect())
+    }
+
+    /// Lifts the bans that lie within `network` or cover it, and returns them.
+    pub fn lift_bans(&mut self, network: IpNet) -> Result<Vec<Ban>> {
+        let bans =
+            self.bans_where(|banned| network.contains(banned) || banned.contains(&network))?;
+        for (key, _) in &bans {
+            self.maps.bans.remove(key)?;
+        }
+        self.republish(|flags| flags);
+        Ok(bans.into_iter().map(|(_, ban)| ban).collect())
+    }
+
+    pub(super) fn bans_where(
+        &self,
+        wanted: impl Fn(&IpNet) -> bool,
+    ) -> Result<Vec<(SourceKey, Ban)>> {
+        let (now, names, mut bans) = (clock::now(), self.names(), Vec::new());
+        let dry_run = self.control().generation.get().has(Generation::DRY_RUN);
+        if self.state().bans.any(now) {
+            self.maps.bans.scan(|key, ban| {
+                if ban.applies(now, dry_run) && wanted(&network(key)) {
+                    bans.push((*key, Ban::new(key, ban, &names)));
+                }
+                Ok(())
+            })?;
+        }
+        bans.sort_by_key(|(_, ban)| ban.source);
+        Ok(bans)
+    }
+}

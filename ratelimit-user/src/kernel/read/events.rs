@@ -1,0 +1,67 @@
+//! Floods, new bans, and the log lines that the program left out.
+
+use std::os::fd::{AsRawFd, RawFd};
+
+use anyhow::Result;
+use aya::maps::{Map, MapData, RingBuf};
+use ratelimit_common::report;
+
+use super::Ban;
+use crate::{
+    clock::{self, Moment},
+    kernel::{Filter, maps::duplicate},
+};
+
+/// A rule that is over its budget for new sources.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flood {
+    pub rule: String,
+    pub since: Moment,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Banned(Ban),
+    /// See [`Filter::floods`] for which.
+    FloodStarted,
+}
+
+/// Readable when [`Filter::next_event`] has something.
+pub struct Events(RingBuf<MapData>);
+
+impl AsRawFd for Events {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+impl Filter {
+    pub fn events(&self) -> Result<Events> {
+        Ok(Events(Map::RingBuf(duplicate(&self.maps.events)?).try_into()?))
+    }
+
+    pub fn next_event(&self, events: &mut Events) -> Option<Event> {
+        let event: report::Event = bytemuck::try_pod_read_unaligned(&events.0.next()?).ok()?;
+        Some(match event.kind {
+            report::Event::BANNED => {
+                Event::Banned(Ban::new(&event.source, &event.ban, &self.names()))
+            }
+            _ => Event::FloodStarted,
+        })
+    }
+
+    pub fn floods(&self) -> Vec<Flood> {
+        let (now, names) = (clock::now(), self.names());
+        let floods = self.bank().rules.iter().filter_map(|rule| {
+            let state = self.state().rule(rule.id.slot());
+            let name = names.of(rule.id).filter(|_| now < state.flood_until.get())?;
+            Some(Flood { rule: name.to_owned(), since: state.flood_since.get() })
+        });
+        floods.collect()
+    }
+
+    /// Since the filter was attached.
+    pub fn lines_left_out(&self) -> u64 {
+        self.state().lines_left_out.get()
+    }
+}
