@@ -1,0 +1,49 @@
+//! A loaded XDP program, found and run as any outside tool would.
+
+use anyhow::{Context, Result, bail};
+use aya::programs::{ProgramInfo, TestRun, TestRunOptions, Xdp, loaded_programs};
+use serde_json::Value;
+
+use crate::Host;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Pass,
+    Drop,
+}
+
+#[derive(Debug)]
+pub struct Program(Xdp);
+
+impl Program {
+    /// The program on an interface of `host`, if there is one.
+    pub fn attached(host: &Host, interface: &str) -> Result<Option<Self>> {
+        let link: Value = serde_json::from_str(&host.ip(&format!("-j link show {interface}"))?)?;
+        let id = link[0]["xdp"]["prog"]["id"].as_u64();
+        id.map(|id| Self::from_id(id.try_into()?)).transpose()
+    }
+
+    pub fn from_id(id: u32) -> Result<Self> {
+        // Other programs may vanish while they are listed.
+        let info = loaded_programs().flatten().find(|info| info.id() == id);
+        let info = info.with_context(|| format!("no BPF program has the id {id}"))?;
+        let attach_type = aya_obj::programs::XdpAttachType::Interface;
+        let program = Xdp::from_program_info(info, "probed".into(), attach_type);
+        Ok(Self(program.with_context(|| format!("program {id} is not an XDP program"))?))
+    }
+
+    pub fn info(&self) -> Result<ProgramInfo> {
+        Ok(self.0.info()?)
+    }
+
+    /// Runs the program `repeat` times on `frame` with `BPF_PROG_TEST_RUN`, and returns the last
+    /// verdict. Call it inside [`Host::run`] for the program to find that host's sockets.
+    pub fn test_run(&self, frame: &[u8], repeat: u32) -> Result<Verdict> {
+        let options = TestRunOptions { data_in: Some(frame), repeat, ..TestRunOptions::new() };
+        match self.0.test_run(options)?.return_value {
+            1 => Ok(Verdict::Drop),
+            2 => Ok(Verdict::Pass),
+            action => bail!("the program returned XDP action {action}, neither drop nor pass"),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Building, sending and counting packets.
+
+mod flood;
+mod packet;
+mod receiver;
+mod sender;
+mod socket;
+mod template;
+
+pub use flood::{Flood, Sources};
+pub use packet::{Packet, TcpFlags};
+pub use receiver::{Receiver, Tally};
+pub use sender::{Sender, Sent};

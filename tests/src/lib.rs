@@ -1,0 +1,34 @@
+//! The harness of the end-to-end tests. They need root and `RATELIMIT_BIN`, which
+//! `cargo xtask test` provides, and fail without. Each test has its own hosts, so they run in
+//! parallel. Whatever goes wrong in the harness panics.
+//!
+//! ```ignore
+//! let bed = Testbed::new();
+//! let _daemon = bed.start("--rate 1/min --burst 20");
+//! let (_, delivered) = bed.flood(&bed.udp("203.0.113.7"), Flood::of(32));
+//! assert_eq!(delivered.packets, 20);
+//! assert_eq!(bed.counters().dropped, 12);
+//! ```
+
+mod daemon;
+#[cfg(test)]
+mod lab_tests;
+mod outcome;
+mod testbed;
+
+pub use daemon::Daemon;
+pub use nix::sys::signal::Signal;
+pub use outcome::Outcome;
+pub use ratelimit_lab::*;
+pub use testbed::Testbed;
+
+#[track_caller]
+pub fn ip(address: &str) -> std::net::IpAddr {
+    address.parse().expect("an IP address")
+}
+
+/// Waits until `done`, and fails if that takes minutes.
+#[track_caller]
+pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
+    wait_until(what, || Ok(done())).unwrap();
+}
