@@ -3,6 +3,7 @@
 pub mod clock;
 mod compile;
 pub mod config;
+pub mod demo;
 mod draft;
 pub mod kernel;
 pub mod lists;

@@ -104,7 +104,16 @@ impl Wire {
 
     /// How many frames the server's end has taken off the wire, whatever XDP made of them.
     pub fn arrived(&self) -> Result<u64> {
-        let counter = format!("/sys/class/net/{}/statistics/rx_packets", self.interface);
+        self.server_statistic("rx_packets")
+    }
+
+    /// How many frames the server has sent.
+    pub fn returned(&self) -> Result<u64> {
+        self.server_statistic("tx_packets")
+    }
+
+    fn server_statistic(&self, name: &str) -> Result<u64> {
+        let counter = format!("/sys/class/net/{}/statistics/{name}", self.interface);
         Ok(self.server.read(counter)?.trim().parse()?)
     }
 

@@ -49,7 +49,9 @@ impl Phase {
             sent = thread::scope(|scope| {
                 let threads = SPEAKERS.map(|who| scope.spawn(move || who.speak(sender, server)));
                 let results = threads.into_iter().map(|thread| thread.join());
-                results.map(|r| r.unwrap_or_else(|why| panic::resume_unwind(why))).collect::<Result<_>>()
+                results
+                    .map(|r| r.unwrap_or_else(|why| panic::resume_unwind(why)))
+                    .collect::<Result<_>>()
             })?;
             Ok(sent.iter().sum())
         })?;
@@ -96,7 +98,8 @@ impl Display for Phase {
         for Score { speaker, sent, passed, dropped } in &self.clients {
             let share = *passed as f64 / (*sent).max(1) as f64;
             let bar = "█".repeat((share * BAR as f64).round() as usize);
-            let (name, rate, percent) = (speaker.name, *passed as f64 / self.seconds, share * 100.0);
+            let (name, rate, percent) =
+                (speaker.name, *passed as f64 / self.seconds, share * 100.0);
             writeln!(
                 f,
                 "  {name:<9}{sent:>8}{passed:>9}{dropped:>9}{rate:>10.0}  {bar:·<BAR$} {percent:5.1}%"
