@@ -4,6 +4,7 @@ mod ebpf;
 mod host;
 mod launch;
 mod lint;
+mod package;
 mod test;
 mod vm;
 
@@ -34,6 +35,9 @@ enum Task {
         /// Run the kernel tests under QEMU instead, on one kernel or on all
         #[arg(long, value_name = "VERSION")]
         kernel: Option<Option<Series>>,
+        /// Test the packages instead: the service under systemd, and each way to install
+        #[arg(long, conflicts_with_all = ["filter", "kernel"])]
+        install: bool,
     },
     /// Measure what a packet costs, on a release build
     #[command(disable_help_flag = true)]
@@ -61,6 +65,8 @@ enum Task {
     },
     /// Run rustfmt and clippy on both workspaces
     Lint,
+    /// Build the .deb and the tarball into target/dist
+    Package,
 }
 
 fn main() -> ExitCode {
@@ -78,8 +84,9 @@ fn run() -> Result<ExitCode> {
     let host = Host::new()?;
     match task {
         Task::Demo { args } => return launch::demo(&host, &args),
-        Task::Test { filter, kernel: None } => test::here(&host, filter.as_deref())?,
-        Task::Test { filter, kernel: Some(one) } => {
+        Task::Test { install: true, .. } => test::install::run(&host)?,
+        Task::Test { filter, kernel: None, .. } => test::here(&host, filter.as_deref())?,
+        Task::Test { filter, kernel: Some(one), .. } => {
             let kernels = one.as_ref().map_or(Series::value_variants(), std::slice::from_ref);
             test::in_guests(&host, kernels, filter.as_deref())?;
         }
@@ -88,6 +95,7 @@ fn run() -> Result<ExitCode> {
             return vm::run(&host, kernel, &with, &command).map(ExitCode::from);
         }
         Task::BuildEbpf { check } => ebpf::build(&host, check)?,
+        Task::Package => package::run(&host)?,
         Task::Lint => lint::run(&host)?,
     }
     Ok(ExitCode::SUCCESS)

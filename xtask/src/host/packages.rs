@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, cmd};
 
-use self::Purpose::{Guest, Lab, Services, SystemdGuest};
+use self::Purpose::{Guest, Lab, Packaging, Services, SystemdGuest};
 use super::Host;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +18,8 @@ pub enum Purpose {
     Guest,
     /// Making a Debian system for a guest.
     SystemdGuest,
+    /// Building the .deb.
+    Packaging,
 }
 
 const PACKAGES: &[Package] = &[
@@ -27,6 +29,7 @@ const PACKAGES: &[Package] = &[
     tool(Guest, "busybox", "busybox"),
     tool(Guest, "kmod", "depmod"),
     tool(SystemdGuest, "mmdebstrap", "mmdebstrap"),
+    tool(Packaging, "dpkg-dev", "dpkg-shlibdeps"),
 ];
 
 struct Package {

@@ -3,6 +3,7 @@
 mod initramfs;
 mod kernel;
 mod qemu;
+mod systemd;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -62,7 +63,7 @@ impl<'a> Guest<'a> {
 
     /// Boots with the script `main` as process 1. It writes its output to /dev/vport0p1 and its
     /// exit code to /dev/vport0p2, and powers off.
-    pub fn boot(&self, main: &str) -> Result<u8> {
+    fn boot(&self, main: &str) -> Result<u8> {
         let sh = &self.host.sh;
         let scratch = sh.create_temp_dir()?;
         let _in_scratch = sh.push_dir(scratch.path());

@@ -1,5 +1,7 @@
 //! Runs the tests: on this machine, or on Debian's kernels under QEMU.
 
+pub mod install;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::host::Host;
