@@ -31,7 +31,10 @@ pub fn exec(checkout: &Path) -> Result<Infallible> {
             Ok(own) if folder.parent() == Some(checkout) => format!("../{}", own.display()),
             _ => package,
         };
-        args.push(format!("--remap-path-prefix={}={name}", folder.display()).into());
+        // The two differ when cargo's home is behind a symbolic link. The last match applies.
+        for path in [env::var("CARGO_MANIFEST_DIR")?, folder.display().to_string()] {
+            args.push(format!("--remap-path-prefix={path}={name}").into());
+        }
     }
     let (rustc, args) = args.split_first().context("cargo named no compiler")?;
     Err(Command::new(rustc).args(args).exec().into())
