@@ -14,7 +14,7 @@ pub fn demo(host: &Host, args: &[String]) -> Result<ExitCode> {
 }
 
 pub fn bench(host: &Host, args: &[String]) -> Result<ExitCode> {
-    host.install(&[Purpose::Lab])?;
+    host.install(&[Purpose::Lab, Purpose::Bench])?;
     let built = host.build(&["--release", "-p", "ratelimit-user", "-p", "ratelimit-bench"])?;
     let variables = [("RATELIMIT_BIN", built.program("ratelimit")?)];
     hand_over(host.as_root(&variables, built.program("ratelimit-bench")?).args(args))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, cmd};
 
-use self::Purpose::{Guest, Lab, Packaging, Services, SystemdGuest};
+use self::Purpose::{Bench, Guest, Lab, Packaging, Services, SystemdGuest};
 use super::Host;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -14,6 +14,8 @@ pub enum Purpose {
     Lab,
     /// The real servers and clients of the `services` tests.
     Services,
+    /// The benchmark's DNS server and client, and the filters that it compares.
+    Bench,
     /// Booting a kernel under QEMU.
     Guest,
     /// Making a Debian system for a guest.
@@ -26,6 +28,10 @@ const PACKAGES: &[Package] = &[
     tool(Lab, "iproute2", "ip"),
     server(Services, "prometheus", "prometheus"),
     server(Services, "redis-server", "redis-server"),
+    server(Bench, "nsd", "nsd"),
+    tool(Bench, "dnsperf", "dnsperf"),
+    tool(Bench, "iptables", "iptables"),
+    tool(Bench, "nftables", "nft"),
     tool(Guest, "busybox", "busybox"),
     tool(Guest, "kmod", "depmod"),
     tool(SystemdGuest, "mmdebstrap", "mmdebstrap"),

@@ -1,0 +1,56 @@
+//! The benchmark. Progress goes to stderr and results to stdout.
+
+mod commands;
+mod cpu;
+mod dns;
+mod fixtures;
+mod options;
+mod packets;
+mod report;
+mod rig;
+mod server;
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use serde_json::Value;
+
+use crate::options::{Options, Part};
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    let machine = report::machine()?;
+    let mut json = serde_json::json!({ "machine": machine, "quick": options.quick });
+    let (mut rows, mut failures) = (0, 0);
+    if !options.json {
+        println!("{machine}");
+    }
+    for part in parts {
+        let (name, report) = match part {
+            Part::Packets => ("packets", packets::run(&options)?),
+            Part::Commands => ("commands", commands::run(&options)?),
+            Part::Dns => ("dns", dns::run(&options)?),
+        };
+        if report.is_empty() {
+            continue;
+        }
+        if !options.json {
+            println!("\n{report}");
+        }
+        if let (Some(folder), Some(chart)) = (&options.charts, &report.chart) {
+            fs::create_dir_all(folder)?;
+            chart.draw(&folder.join(name).with_extension("svg"))?;
+        }
+        rows += report.json.len();
+        failures += report.failures.len();
+        json[name] = Value::Array(report.json);
+    }
+    if options.json {
+        println!("{json:#}");
+    }
+    ensure!(rows > 0, "no row's name holds what --only gives");
+    ensure!(failures == 0, "{failures} rows could not be measured, or had wrong verdicts");
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! One program in the race, and its samples.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ratelimit_lab::{Host, Program};
+
+use super::ledger::Ledger;
+use super::rows::Row;
+use crate::report::median;
+use crate::rig::{Lane, Rig};
+
+pub struct Contender {
+    program: Program,
+    host: Host,
+    pub lane: Lane,
+    pub ledger: Ledger,
+    /// Nanoseconds a packet, driver included.
+    samples: Vec<f64>,
+}
+
+impl Contender {
+    pub fn new(rig: &mut Rig, program: Program, host: &Host) -> Result<Self> {
+        let lane = rig.plug(&program)?;
+        Ok(Self { program, host: host.clone(), lane, ledger: Ledger::default(), samples: vec![] })
+    }
+
+    pub fn introduce(&mut self, rig: &mut Rig, row: &Row) -> Result<()> {
+        rig.plug(&self.program)?;
+        self.ledger.record_trickle(rig.introduce(&self.host, row.traffic)?);
+        Ok(())
+    }
+
+    /// Warms up, then times about `length` of the row's traffic.
+    pub fn sample(&mut self, rig: &mut Rig, row: &Row, length: Duration) -> Result<()> {
+        rig.plug(&self.program)?;
+        let start = Instant::now();
+        let warm = rig.run(&self.host, row.traffic, row.warm_up())?;
+        let repeat = (length.as_nanos() as f64 / warm.nanos_per_packet()) as u32;
+        let timed = rig.run(&self.host, row.traffic, repeat.max(10_000))?;
+        let busy = (warm.busy + timed.busy) / row.traffic.cpus as u32;
+        self.ledger.record_spell(warm.packets + timed.packets, start, busy);
+        self.samples.push(timed.nanos_per_packet());
+        Ok(())
+    }
+
+    pub fn samples(&self) -> &[f64] {
+        &self.samples
+    }
+
+    pub fn median(&self) -> f64 {
+        median(&self.samples)
+    }
+}
