@@ -1,5 +1,5 @@
 //! Times any XDP program: a driver rewrites a frame's source and tail-calls the program, millions
-//! of times in one `BPF_PROG_TEST_RUN`. No packet touches an interface.
+//! of times in one `BPF_PROG_TEST_RUN`. No packet crosses an interface.
 
 #[path = "../../../ratelimit-ebpf/bench/src/plan.rs"]
 mod plan;
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray, PerCpuValues, ProgramArray};
-use aya::programs::Xdp;
+use aya::programs::{Xdp, XdpMode};
 use aya::{Ebpf, EbpfLoader};
 use nix::time::ClockId;
 use ratelimit_lab::{Counters, Host, Program};
@@ -42,6 +42,7 @@ pub struct Rig {
     driver: Program,
     /// The first source that no run has used yet.
     unused: u32,
+    _parking: Host,
 }
 
 #[derive(Clone, Copy)]
@@ -68,9 +69,11 @@ impl Rig {
             let program: &mut Xdp = program.try_into()?;
             program.load().with_context(|| format!("cannot load {name}"))?;
         }
+        let parking = Host::new()?;
+        park_drivers(&mut ebpf, &parking)?;
         let plans = ebpf.take_map("PLAN").context("no plan map")?.try_into()?;
         let driver = program(&ebpf, "drive_frags")?;
-        Ok(Self { ebpf, plans, driver, unused: 1 << 24 })
+        Ok(Self { ebpf, plans, driver, unused: 1 << 24, _parking: parking })
     }
 
     pub fn baseline(&self) -> Result<Program> {
@@ -161,6 +164,19 @@ impl Rig {
         })?;
         Ok(Run { packets: u64::from(repeat) * cpus.len() as u64, busy })
     }
+}
+
+/// Around each test run the kernel patches its XDP dispatcher, for tens of milliseconds in which
+/// buckets refill, unless the program is attached somewhere. So each driver gets an idle interface.
+fn park_drivers(ebpf: &mut Ebpf, host: &Host) -> Result<()> {
+    host.ip("link add drive_frags type veth peer name drive_linear")?;
+    host.run(|| {
+        for name in ["drive_frags", "drive_linear"] {
+            let driver: &mut Xdp = ebpf.program_mut(name).context("no driver")?.try_into()?;
+            driver.attach(name, XdpMode::Driver)?;
+        }
+        Ok(())
+    })
 }
 
 fn program(ebpf: &Ebpf, name: &str) -> Result<Program> {
