@@ -6,9 +6,10 @@ use aya_ebpf::helpers::bpf_get_prandom_u32;
 use ratelimit_common::{
     address::Family,
     hash::{mix, position},
+    opaque::element,
     outcome::{CounterId, Reason, Verdict},
     policy::{Bank, Generation},
-    state::{CacheEntry, CacheSet, Record, SourceKey, WAYS},
+    state::{CacheEntry, CacheSet, Record, SourceKey},
     time::{MILLISECOND, SECOND, Tick},
 };
 
@@ -144,14 +145,14 @@ fn fill(case: &Case, counter: CounterId) -> Option<()> {
     let by_limit = counter.verdict().is_by_limit();
     let set = CACHE.get(slot.set)?;
     let own = set.0.iter().position(|entry| entry.tag_and_len.get() ^ slot.tag <= LEN_MASK);
-    let way = own.or_else(|| vacancy(set, tick))? % WAYS;
-    let entry = &set.0[way];
+    let way = own.or_else(|| vacancy(set, tick))? as u64;
+    let entry = element(&set.0, way);
 
     let same_account = own.is_some()
         && entry.pending.get() != u16::MAX
         && if by_limit { is_counted_in(entry, &case.key) } else { entry.counter.get() == counter };
     if !same_account {
-        let key = &CACHE_KEYS.get(slot.set)?.0[way];
+        let key = element(&CACHE_KEYS.get(slot.set)?.0, way);
         flush(entry, key.get());
         key.set(case.key);
     }

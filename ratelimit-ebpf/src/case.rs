@@ -4,7 +4,7 @@ use aya_ebpf::bindings::xdp_md;
 use ratelimit_common::{
     outcome::{Reason, Verdict},
     policy::{Bank, Generation},
-    state::SourceKey,
+    state::{SourceKey, Tier},
     time::{Moment, Tick},
 };
 
@@ -30,6 +30,9 @@ pub struct Case {
     pub overrides: u32,
     /// The cache has an entry for these packets, if an expired one.
     pub was_dropped: u8,
+    /// The source's own limit dropped it, in a rule that bans.
+    pub earns_strike: u8,
+    pub on_probation: u8,
     connection: u8,
 }
 
@@ -65,8 +68,13 @@ impl Case {
         self.hold.verdict = Verdict::PASS;
         self.overrides = 0;
         self.was_dropped = hit.entry.is_some().into();
-        self.connection = UNASKED;
+        (self.earns_strike, self.connection) = (0, UNASKED);
         self.clock.start(tick);
+    }
+
+    #[inline(always)]
+    pub fn tier(&self) -> Tier {
+        Tier::new(self.on_probation != 0)
     }
 
     /// Ask only for a packet that is about to be dropped: a socket lookup is dear.

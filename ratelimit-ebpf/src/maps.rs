@@ -124,16 +124,21 @@ pub fn find<V>(table: &Table<V>, key: SourceKey) -> Option<&V> {
     unsafe { table.get(key) }
 }
 
-/// Adds `value` unless another CPU was first, and tells whether it did.
+/// Adds `value`, or else zeroes, unless another CPU was first. Tells whether it did.
 #[inline(always)]
-pub fn insert<V>(table: &Table<V>, key: SourceKey, value: &V) -> bool {
+pub fn insert<V: Zeroable>(table: &Table<V>, key: SourceKey, value: Option<&V>) -> bool {
+    // As large as any value, and not on the stack.
+    static ZEROES: [u64; 11] = [0; 11];
+    const { assert!(size_of::<V>() <= size_of_val(&ZEROES)) };
+    // SAFETY: zeroes are a valid `V`, and the helper only reads it.
+    let value = value.unwrap_or(unsafe { &*ZEROES.as_ptr().cast() });
     table.insert(key, value, BPF_NOEXIST.into()).is_ok()
 }
 
 #[inline(always)]
 pub fn find_or_insert<V: Zeroable>(table: &Table<V>, key: SourceKey) -> Option<&V> {
     find(table, key).or_else(|| {
-        insert(table, key, &V::zeroed());
+        insert(table, key, None);
         find(table, key)
     })
 }

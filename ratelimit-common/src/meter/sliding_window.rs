@@ -4,7 +4,7 @@
 use bytemuck::Zeroable;
 
 use super::{Meter, Wait};
-use crate::{shared::Word, time::Moment};
+use crate::{opaque::opaque, shared::Word, time::Moment};
 
 const STEPS: u64 = 10;
 const CELLS: usize = STEPS as usize + 1;
@@ -64,7 +64,7 @@ impl SlidingWindow<'_> {
     fn current(self, cells: &Cells, now: Moment) -> (&Word, u64) {
         let step = now.0 / self.step();
         // The verifier knows nothing about a remainder, and the compiler must not either.
-        let at = core::hint::black_box(step % CELLS as u64) as usize;
+        let at = opaque(step % CELLS as u64) as usize;
         (&cells.0[at.min(CELLS - 1)], step.wrapping_add(self.0.version.into()) << COUNT_BITS)
     }
 
@@ -75,7 +75,7 @@ impl SlidingWindow<'_> {
         for cell in &cells.0 {
             let seen = cell.get();
             let recent = (age(seen, label).wrapping_sub(2 * STEPS + 1) as i64 >> 63) as u64;
-            used += seen & COUNT_MASK & core::hint::black_box(recent);
+            used += seen & COUNT_MASK & opaque(recent);
         }
         used
     }

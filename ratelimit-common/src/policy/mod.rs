@@ -12,7 +12,7 @@ pub use service::*;
 pub use source::*;
 pub use table::*;
 
-use crate::{meter::Meter, report::Tap, shared::Shared};
+use crate::{meter::Meter, opaque::element, report::Tap, shared::Shared};
 
 #[repr(C)]
 #[derive(Zeroable)]
@@ -75,7 +75,8 @@ pub struct Bank {
     /// How fast new records may push old ones out of a full table.
     pub eviction_budget: Meter,
     pub log_budget: Meter,
-    pub rules: [Rule; MAX_RULES + 1],
+    /// Longer than needed, for [`element`].
+    pub rules: [Rule; 2 * MAX_RULES],
     pub services: Services,
     pub meters: [Meter; MAX_METERS],
 }
@@ -83,12 +84,12 @@ pub struct Bank {
 impl Bank {
     #[inline(always)]
     pub fn meter(&self, id: MeterId) -> &Meter {
-        &self.meters[usize::from(id.0) % MAX_METERS]
+        element(&self.meters, id.0)
     }
 
     #[inline(always)]
     pub fn rule(&self, position: u32) -> &Rule {
-        &self.rules[(position as usize).min(MAX_RULES)]
+        element(&self.rules, position)
     }
 
     #[inline(always)]

@@ -25,7 +25,7 @@ impl Transport {
     pub const UDP: u8 = 17;
     /// Not even the protocol can be read.
     pub const UNKNOWN: Self = Self(4 << 8);
-    const COUNT: usize = Self::UNKNOWN.0 as usize + 1;
+    const COUNT: usize = 2048;
 
     #[inline(always)]
     pub const fn new(protocol: u8, shape: Shape) -> Self {
@@ -45,7 +45,7 @@ impl Transport {
 
     #[inline(always)]
     pub fn index(self) -> usize {
-        usize::from(self.0).min(Self::COUNT - 1)
+        usize::from(self.0) % Self::COUNT
     }
 }
 

@@ -12,6 +12,7 @@ pub use record::*;
 pub use sieve::*;
 
 use crate::{
+    opaque::element,
     policy::RuleSlot,
     shared::{Shared, Word},
     time::Moment,
@@ -30,13 +31,13 @@ pub struct State {
     pub log_budget: Word,
     pub lines_left_out: Word,
     _rest_of_line: [u64; 3],
-    pub rules: [RuleState; RuleSlot::COUNT as usize],
+    pub rules: [RuleState; RuleSlot::COUNT.next_power_of_two() as usize],
 }
 
 impl State {
     #[inline(always)]
     pub fn rule(&self, slot: RuleSlot) -> &RuleState {
-        &self.rules[usize::from(slot.0).min(self.rules.len() - 1)]
+        element(&self.rules, slot.0)
     }
 }
 

@@ -7,7 +7,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{shared::Word, time::Moment};
+use crate::{opaque::element, shared::Word, time::Moment};
 
 /// Nine minutes. A source stays known for the rest of its epoch and all of the next.
 #[repr(transparent)]
@@ -84,8 +84,8 @@ impl Sieve<'_> {
 
     #[inline(always)]
     fn recent(&self) -> (&Word, u64) {
-        let word = 2 + (((self.hash >> 25 & 0xff) * 6) >> 8) as usize;
-        (&self.line.0[word % 8], (self.hash >> 33) % (1 << PRINT_BITS))
+        let word = 2 + (((self.hash >> 25 & 0xff) * 6) >> 8);
+        (element(&self.line.0, word), (self.hash >> 33) % (1 << PRINT_BITS))
     }
 }
 

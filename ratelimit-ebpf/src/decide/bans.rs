@@ -5,7 +5,7 @@ use ratelimit_common::{
     meter::FixedWindow,
     policy::{Generation, RuleId},
     report::Event,
-    state::{BanRecord, BanSummary, Kind, SourceKey, Tier},
+    state::{BanRecord, BanSummary, Kind, SourceKey},
 };
 
 use super::lists::is_gateway;
@@ -53,19 +53,18 @@ fn look_up(case: &mut Case) -> Option<()> {
 /// Counts a drop by the source's own limit in the rule at `position`, and bans at the last.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn strike(case: *mut Case, position: u32, on_probation: u32) -> u32 {
+pub unsafe extern "C" fn strike(case: *mut Case, position: u32) -> u32 {
     // SAFETY: the verifier lets only null or a whole `Case` in.
     let case = unsafe { case.as_mut() };
-    let tier = Tier::new(on_probation != 0);
-    case.and_then(|case| count_strike(case, position, tier)).is_some().into()
+    case.and_then(|case| count_strike(case, position)).is_some().into()
 }
 
 #[inline(always)]
-fn count_strike(case: &mut Case, position: u32, tier: Tier) -> Option<()> {
+fn count_strike(case: &mut Case, position: u32) -> Option<()> {
     let bank = maps::bank(case.generation)?;
     let rule = bank.rule(position);
     let (meter, now) = (bank.meter(rule.strikes), case.clock.precise());
-    let strikes = &records::find_or_create(case.key.of_kind(Kind::Strikes), tier, now)?.buckets;
+    let strikes = &records::find_or_create(case.key.of_kind(Kind::Strikes), case.tier())?.buckets;
     strikes.restart_for(meter.version);
     if FixedWindow(meter).take(&strikes.first, 1, now) != Ok(0) {
         return None;

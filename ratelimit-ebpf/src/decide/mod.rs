@@ -1,6 +1,6 @@
 //! The order of decision: allow, then deny and bans, then the first matching rule.
 
-pub mod bans;
+mod bans;
 mod lists;
 
 use core::intrinsics::{likely, unlikely};
@@ -33,22 +33,11 @@ pub fn decide(ctx: &XdpContext, case: &mut Case, bank: &Bank, hit: &Hit) -> Opti
             None => Some(CounterId::passed(hit.entry?.counter.get().rule())),
         };
     }
-    // SAFETY: both pointers are valid for the call.
-    Some(bytemuck::cast(unsafe { judge(ctx.ctx, case) } as u16))
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub unsafe extern "C" fn judge(ctx: *mut xdp_md, case: *mut Case) -> u32 {
-    // SAFETY: the verifier lets only null or a whole `Case` in.
-    let case = unsafe { case.as_mut() };
-    let counter = case.and_then(|case| by_policy(ctx, case));
-    bytemuck::cast::<_, u16>(counter.unwrap_or(CounterId::passed(RuleSlot::NONE))).into()
+    by_policy(ctx.ctx, case, bank)
 }
 
 #[inline(always)]
-fn by_policy(ctx: *mut xdp_md, case: &mut Case) -> Option<CounterId> {
-    let bank = maps::bank(case.generation)?;
+fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> Option<CounterId> {
     let mut from = bank.without_from;
     match lists::look_up(case, bank, &mut from) {
         Listing::Allowed => return Some(CounterId::passed(RuleSlot::NONE)),
@@ -109,7 +98,12 @@ fn by_rule(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> Ver
         Reason::HiddenPorts
     } else if likely(rule.action == Action::LIMIT) {
         // SAFETY: both pointers are valid for the call.
-        return Verdict::from_return_value(unsafe { apply_limits(ctx, case, position) });
+        let verdict = Verdict::from_return_value(unsafe { apply_limits(ctx, case, position) });
+        if unlikely(case.earns_strike != 0) {
+            // SAFETY: the pointer is valid for the call.
+            unsafe { bans::strike(case, position) };
+        }
+        return verdict;
     } else if rule.action == Action::DROP && !case.is_own_connection(ctx, bank) {
         Reason::Rule
     } else {

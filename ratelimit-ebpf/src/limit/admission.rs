@@ -2,14 +2,12 @@
 
 use core::intrinsics::{likely, unlikely};
 
-use bytemuck::Zeroable;
 use ratelimit_common::{
     hash::position,
     meter::{Bucket, Meter},
     policy::{Bank, Rule},
-    report::Event,
     shared::Word,
-    state::{Epoch, Record, RuleState, Sieve, SourceKey, State, Tier},
+    state::{Birth, Epoch, Record, RuleState, Sieve, SourceKey, State, Tier},
     time::{Moment, SECOND},
 };
 
@@ -99,16 +97,24 @@ fn place(case: &mut Case, flood: bool, budgeted: bool) -> Option<()> {
         has_room || take(evictions, &state.eviction_budget, &mut case.clock)
     };
     if established {
-        let record = records::place(case.key, Tier::Established, now)?;
+        let record = records::place(case.key, Tier::Established)?;
+        set_birth(record, now);
         record.marked_in.set(Epoch::at(now).previous());
         keep_known(state, record, &case.key, now);
     } else {
         sieve(state, &case.key)?.note_recent();
         if found.is_none() {
-            records::place(case.key, Tier::Probation, now)?;
+            set_birth(records::place(case.key, Tier::Probation)?, now);
         }
     }
     Some(())
+}
+
+#[inline(always)]
+fn set_birth(record: &Record, now: Moment) {
+    if record.buckets.born.get() == Birth::UNSET {
+        record.buckets.born.set(Birth::at(now));
+    }
 }
 
 #[inline(always)]
@@ -137,7 +143,7 @@ fn refuse<T>(sieve: &Sieve, state: &RuleState, now: Moment) -> Option<T> {
         state.flood_until.set(now.plus(FLOOD));
         if left == 0 {
             state.flood_since.set(now);
-            events::send(&Event { kind: Event::FLOOD_STARTED, ..Event::zeroed() });
+            events::send_flood_started();
         }
     }
     None

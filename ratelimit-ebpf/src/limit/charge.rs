@@ -26,8 +26,7 @@ pub struct Charge<'a> {
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 struct Claim {
     tokens: u32,
-    in_bytes: u8,
-    on_probation: u8,
+    in_bytes: u16,
     refund: u16,
 }
 
@@ -36,9 +35,9 @@ const TAKEN: u64 = u64::MAX;
 
 impl<'a> Charge<'a> {
     #[inline(always)]
-    pub fn new(meter: &'a Meter, word: &'a Word, cells: Kind, tokens: u32, tier: Tier) -> Self {
+    pub fn new(meter: &'a Meter, word: &'a Word, cells: Kind, tokens: u32) -> Self {
         let in_bytes = (cells == Kind::ByteCells).into();
-        Self { meter, word, claim: Claim { tokens, in_bytes, on_probation: tier as u8, refund: 0 } }
+        Self { meter, word, claim: Claim { tokens, in_bytes, refund: 0 } }
     }
 
     #[inline(always)]
@@ -108,7 +107,7 @@ pub unsafe extern "C" fn charge_window(
         FixedWindow(meter).take(word, claim.tokens, now).map(drop)
     } else {
         let kind = if claim.in_bytes != 0 { Kind::ByteCells } else { Kind::PacketCells };
-        let Some(cells) = cells(case.key.of_kind(kind), Tier::new(claim.on_probation != 0)) else {
+        let Some(cells) = cells(case.key.of_kind(kind), case.tier()) else {
             return 0;
         };
         if claim.refund != 0 {
@@ -125,10 +124,7 @@ pub unsafe extern "C" fn charge_window(
 fn cells(key: SourceKey, tier: Tier) -> Option<&'static Cells> {
     let table = CELLS.get(tier as u32)?;
     maps::find(table, key).or_else(|| {
-        match maps::find(CELLS.get(Tier::Probation as u32)?, key) {
-            Some(earlier) => maps::insert(table, key, earlier),
-            None => maps::insert(table, key, &bytemuck::Zeroable::zeroed()),
-        };
+        maps::insert(table, key, maps::find(CELLS.get(Tier::Probation as u32)?, key));
         maps::find(table, key)
     })
 }

@@ -21,7 +21,6 @@ use self::charge::Charge;
 use crate::{
     cache::LONGEST_HOLD_ON_PROBATION,
     case::{Case, Hold},
-    decide::bans::strike,
     maps::{self, Words},
     report::log::log_limited,
 };
@@ -49,6 +48,7 @@ fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
         let spared = case.is_own_connection(ctx, bank);
         return Some(if spared { Verdict::PASS } else { Verdict::drop(Reason::NewSource) });
     };
+    case.on_probation = tier as u8;
     if case.was_dropped != 0 {
         case.slot.settle(record, &case.key);
     }
@@ -57,8 +57,8 @@ fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
     if !restart(case, &record.buckets, Buckets::version_of(packets, bytes)) {
         return Some(Verdict::PASS);
     }
-    let packets = Charge::new(packets, &record.buckets.first, Kind::PacketCells, 1, tier);
-    let bytes = Charge::new(bytes, &record.buckets.second, Kind::ByteCells, case.packet.len, tier);
+    let packets = Charge::new(packets, &record.buckets.first, Kind::PacketCells, 1);
+    let bytes = Charge::new(bytes, &record.buckets.second, Kind::ByteCells, case.packet.len);
     let verdict = if let Err(wait) = packets.take(case) {
         hold(case, Reason::Rate, packets.meter, wait)
     } else if let Err(wait) = bytes.take(case) {
@@ -67,7 +67,7 @@ fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
         case.hold.min_len = case.packet.len;
         verdict
     } else if unlikely(shared) {
-        let verdict = shared::charge(case, position, meters.total, record, tier);
+        let verdict = shared::charge(case, position, meters.total, record);
         if verdict.drops() {
             packets.refund(case);
             bytes.refund(case);
@@ -92,11 +92,10 @@ fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
         if bans && verdict.is_by_own_limit() {
             // Each of these drops counts towards the ban, so none may be cached.
             case.hold.verdict = Verdict::PASS;
-            // SAFETY: the pointer is valid for the call.
-            unsafe { strike(case, position, tier as u32) };
+            case.earns_strike = 1;
         }
     }
-    if unlikely(tier == Tier::Probation) {
+    if unlikely(case.tier() == Tier::Probation) {
         case.hold.nanos = case.hold.nanos.min(LONGEST_HOLD_ON_PROBATION);
     }
     Some(verdict)

@@ -4,7 +4,7 @@ use ratelimit_common::{
     meter::{Bucket, Meter, Wait},
     outcome::{Reason, Verdict},
     policy::MeterId,
-    state::{Birth, Kind, Record, RuleState, SourceKey, Tier},
+    state::{Birth, Kind, Record, RuleState, SourceKey},
     time::SECOND,
 };
 
@@ -15,16 +15,10 @@ use crate::{case::Case, maps};
 const SURGE: u64 = SECOND;
 
 #[inline(always)]
-pub fn charge(
-    case: &mut Case,
-    position: u32,
-    total: MeterId,
-    record: &Record,
-    tier: Tier,
-) -> Verdict {
+pub fn charge(case: &mut Case, position: u32, total: MeterId, record: &Record) -> Verdict {
     let born = bytemuck::cast(record.buckets.born.get());
     // SAFETY: the pointer is valid for the call.
-    let verdict = unsafe { charge_shared(case, position, total.0.into(), born, tier as u32) };
+    let verdict = unsafe { charge_shared(case, position, total.0.into(), born) };
     Verdict::from_return_value(verdict)
 }
 
@@ -35,24 +29,17 @@ pub unsafe extern "C" fn charge_shared(
     position: u32,
     total: u32,
     born: u32,
-    on_probation: u32,
 ) -> u32 {
     // SAFETY: the verifier lets only null or a whole `Case` in.
     let case = unsafe { case.as_mut() };
-    let (total, tier) = (MeterId(total as u16), Tier::new(on_probation != 0));
-    case.and_then(|case| charge_both(case, position, total, bytemuck::cast(born), tier))
+    let total = MeterId(total as u16);
+    case.and_then(|case| charge_both(case, position, total, bytemuck::cast(born)))
         .unwrap_or(Verdict::PASS)
         .to_return_value()
 }
 
 #[inline(always)]
-fn charge_both(
-    case: &mut Case,
-    position: u32,
-    total: MeterId,
-    born: Birth,
-    tier: Tier,
-) -> Option<Verdict> {
+fn charge_both(case: &mut Case, position: u32, total: MeterId, born: Birth) -> Option<Verdict> {
     let bank = maps::bank(case.generation)?;
     let rule = bank.rule(position);
     let (network, total) = (bank.meter(rule.network), bank.meter(total));
@@ -62,7 +49,7 @@ fn charge_both(
         let prefix = rule.network_prefix[family.index()];
         let key =
             SourceKey::new(rule.id, family, case.packet.source, prefix).of_kind(Kind::Network);
-        if let Some(record) = records::find_or_create(key, tier, case.clock.now)
+        if let Some(record) = records::find_or_create(key, case.tier())
             && restart(case, &record.buckets, network.version)
         {
             let word = &record.buckets.first;

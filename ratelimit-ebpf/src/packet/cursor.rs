@@ -1,6 +1,7 @@
 //! Bounds-checked reading, in the form that the verifier recognises.
 
 use aya_ebpf::programs::XdpContext;
+use ratelimit_common::opaque::opaque;
 
 #[derive(Clone, Copy)]
 pub struct Cursor {
@@ -17,7 +18,8 @@ impl Cursor {
     /// In the frame's first buffer.
     #[inline(always)]
     pub fn remaining(&self) -> u32 {
-        self.end.wrapping_sub(self.at) as u32
+        // The verifier allows no 32-bit arithmetic on pointers.
+        opaque(self.end.wrapping_sub(self.at) as u64) as u32
     }
 
     /// `T` must be a header: valid for any bytes, at any even address.

@@ -52,7 +52,6 @@ impl Packet {
     pub fn parse(&mut self, ctx: &XdpContext) -> Parsed {
         (self.source_port, self.port) = (0, 0);
         let mut cursor = Cursor::new(ctx);
-        let frame = cursor.remaining();
         let ether_type = skip_link_layer(&mut cursor);
         let readable = cursor.remaining();
         let (parsed, claimed) = match ether_type {
@@ -64,7 +63,7 @@ impl Packet {
         // The header's word counts only where it is sure to be true, or excuses no more than padding.
         self.len = claimed;
         if unlikely(claimed != readable || readable >= SURELY_ONE_BUFFER) {
-            let actual = frame_len(ctx).saturating_sub(frame - readable);
+            let actual = frame_len(ctx).saturating_sub(Cursor::new(ctx).remaining() - readable);
             if actual > PADDED_LEN || !(20..=actual).contains(&claimed) {
                 self.len = actual;
             }

@@ -1,5 +1,6 @@
 //! Changes of state that the daemon acts on.
 
+use bytemuck::Zeroable;
 use ratelimit_common::report::Event;
 
 use crate::maps::EVENTS;
@@ -8,4 +9,10 @@ use crate::maps::EVENTS;
 #[inline(always)]
 pub fn send(event: &Event) {
     let _ = EVENTS.output(event, 0);
+}
+
+/// A function of its own, to keep the event off its caller's stack.
+#[inline(never)]
+pub fn send_flood_started() {
+    send(&Event { kind: Event::FLOOD_STARTED, ..Event::zeroed() });
 }

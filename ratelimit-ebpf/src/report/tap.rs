@@ -7,6 +7,7 @@ use aya_ebpf::{
 };
 use ratelimit_common::{
     meter::Bucket,
+    opaque::opaque,
     outcome::CounterId,
     report::{Sample, Tap},
     time::Moment,
@@ -49,11 +50,9 @@ fn copy(ctx: &XdpContext, counter: CounterId, source_hash: u32) -> Option<()> {
 
     let now = clock::precise();
     let frame_len = frame_len(ctx);
-    // The barrier keeps the bounds below in the form that the verifier follows.
-    let captured = core::hint::black_box(u64::from(frame_len).min(Sample::SNAP_LEN as u64));
-    if captured == 0 || captured > Sample::SNAP_LEN as u64 {
-        return None;
-    }
+    // In this form the verifier sees that the length is neither zero nor too large.
+    let last = opaque(u64::from(frame_len.saturating_sub(1)));
+    let captured = opaque(last.min(Sample::SNAP_LEN as u64 - 1)) + 1;
     let mut entry = TAP.get(0)?.reserve(0)?;
     let (sample, raw_ip) = (entry.as_mut_ptr(), setting!(raw_ip));
     // SAFETY: the ring has lent us a whole sample, and `captured` fits its data.
