@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{shared::Shared, time::Moment};
+use crate::{outcome::CounterId, shared::Shared, time::Moment};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -25,4 +25,6 @@ pub struct Scene {
     pub now: Shared<Moment>,
     pub frame_len: Shared<u32>,
     pub own_connection: Shared<u32>,
+    /// Written by the program: where it counted the packet.
+    pub counter: Shared<CounterId>,
 }

@@ -60,6 +60,9 @@ fn filter(ctx: &XdpContext) -> Option<u32> {
     };
 
     counters::count(cpu, counter, case.packet.len);
+    if let Some(scene) = maps::scene() {
+        scene.counter.set(counter);
+    }
     if core::intrinsics::unlikely(generation.has(Generation::TAP)) {
         report::tap::offer(ctx, counter, &case.packet);
     }

@@ -5,7 +5,7 @@ mod network;
 pub mod own_connection;
 mod transport;
 
-use aya_ebpf::{helpers::bpf_xdp_get_buff_len, programs::XdpContext};
+use aya_ebpf::{bindings::xdp_md, helpers::bpf_xdp_get_buff_len, programs::XdpContext};
 use core::intrinsics::{likely, unlikely};
 use network_types::{
     eth::{EthHdr, EtherType},
@@ -32,7 +32,14 @@ pub enum Parsed {
     /// Not IP, too short to have a source, or neighbour discovery.
     Exempt,
     Malformed,
+    /// Beyond the quick parser.
+    Unusual,
 }
+
+/// The parser is compiled twice. The quick one is inlined and gives up at anything but TCP or UDP
+/// right after a plain IP header, which keeps the loops and their state off the common path.
+const QUICK: bool = true;
+const THOROUGH: bool = false;
 
 #[repr(C)]
 pub struct Packet {
@@ -50,16 +57,34 @@ pub struct Packet {
 impl Packet {
     #[inline(always)]
     pub fn parse(&mut self, ctx: &XdpContext) -> Parsed {
+        if likely(self.parse_frame::<QUICK>(ctx) == Parsed::Ip) {
+            return Parsed::Ip;
+        }
+        // SAFETY: both pointers are valid for the call.
+        match unsafe { parse_thoroughly(ctx.ctx, self) } {
+            0 => Parsed::Ip,
+            1 => Parsed::Exempt,
+            _ => Parsed::Malformed,
+        }
+    }
+
+    #[inline(always)]
+    fn parse_frame<const QUICK: bool>(&mut self, ctx: &XdpContext) -> Parsed {
         (self.source_port, self.port) = (0, 0);
         let mut cursor = Cursor::new(ctx);
-        let ether_type = skip_link_layer(&mut cursor);
+        let ether_type = skip_link_layer::<QUICK>(&mut cursor);
         let readable = cursor.remaining();
         let (parsed, claimed) = match ether_type {
-            Some(found) if likely(found == EtherType::Ipv4 as u16) => self.parse_ipv4(cursor),
-            Some(found) if found == EtherType::Ipv6 as u16 => self.parse_ipv6(cursor),
+            Some(found) if likely(found == EtherType::Ipv4 as u16) => {
+                self.parse_ipv4::<QUICK>(cursor)
+            }
+            Some(found) if found == EtherType::Ipv6 as u16 => self.parse_ipv6::<QUICK>(cursor),
             Some(_) => (Parsed::Exempt, 0),
             None => (Parsed::Malformed, 0),
         };
+        if QUICK && unlikely(parsed != Parsed::Ip) {
+            return Parsed::Unusual;
+        }
         // The header's word counts only where it is sure to be true, or excuses no more than padding.
         self.len = claimed;
         if unlikely(claimed != readable || readable >= SURELY_ONE_BUFFER) {
@@ -80,6 +105,14 @@ impl Packet {
     }
 }
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn parse_thoroughly(ctx: *mut xdp_md, packet: *mut Packet) -> u32 {
+    // SAFETY: the verifier lets only null or a whole `Packet` in.
+    let packet = unsafe { packet.as_mut() };
+    packet.map_or(Parsed::Exempt, |it| it.parse_frame::<THOROUGH>(&XdpContext::new(ctx))) as u32
+}
+
 #[inline(always)]
 pub fn frame_len(ctx: &XdpContext) -> u32 {
     match maps::scene() {
@@ -91,7 +124,7 @@ pub fn frame_len(ctx: &XdpContext) -> u32 {
 
 /// Returns the EtherType as it is on the wire, or `None` if there are too many tags.
 #[inline(always)]
-fn skip_link_layer(cursor: &mut Cursor) -> Option<u16> {
+fn skip_link_layer<const QUICK: bool>(cursor: &mut Cursor) -> Option<u16> {
     const NOT_IP: Option<u16> = Some(0);
     if unlikely(setting!(raw_ip) != 0) {
         return match cursor.peek::<u8>().map(|first| first >> 4) {
@@ -102,10 +135,10 @@ fn skip_link_layer(cursor: &mut Cursor) -> Option<u16> {
     }
     let Some(ethernet) = cursor.take::<EthHdr>() else { return NOT_IP };
     let mut ether_type = ethernet.ether_type;
-    if likely(ether_type == EtherType::Ipv4 as u16 || ether_type == EtherType::Ipv6 as u16) {
+    if QUICK {
         return Some(ether_type);
     }
-    for _ in 0..=MAX_VLAN_TAGS {
+    for _ in 0..MAX_VLAN_TAGS + 1 {
         if !matches!(u16::from_be(ether_type), 0x8100 | 0x88a8 | 0x9100) {
             return Some(ether_type);
         }

@@ -1,9 +1,6 @@
 //! IPv4 and IPv6. Once the source is read, nothing that is wrong with a packet exempts it.
 
-use core::{
-    intrinsics::{likely, unlikely},
-    mem::offset_of,
-};
+use core::{intrinsics::unlikely, mem::offset_of};
 
 use network_types::ip::{IpProto, Ipv4Hdr, Ipv6Hdr};
 use ratelimit_common::{
@@ -25,21 +22,28 @@ const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
 const AUTHENTICATION: u8 = IpProto::Ah as u8;
 const OPTIONS: u8 = IpProto::Ipv6Opts as u8;
 
+const UNUSUAL: (Parsed, u32) = (Parsed::Unusual, 0);
+
 /// Each returns, beside the result, the length that the header claims.
 impl Packet {
     #[inline(always)]
-    pub(super) fn parse_ipv4(&mut self, mut cursor: Cursor) -> (Parsed, u32) {
+    pub(super) fn parse_ipv4<const QUICK: bool>(&mut self, mut cursor: Cursor) -> (Parsed, u32) {
         self.family = Family::IPV4;
-        self.transport = Transport::UNKNOWN;
         let Some(header) = cursor.peek::<Ipv4Hdr>() else {
-            return self.parse_cut_short(cursor, offset_of!(Ipv4Hdr, src_addr), ipv4);
+            return self.parse_cut_short::<QUICK, _>(cursor, offset_of!(Ipv4Hdr, src_addr), ipv4);
         };
         self.source = ipv4(&header.src_addr);
         self.destination = ipv4(&header.dst_addr);
         let (claimed, header_len) = (u32::from(number::<u16, _>(&header.tot_len)), header.ihl());
-        if unlikely(number::<u16, _>(&header.frags) & FRAGMENT_OFFSET != 0) {
+        let is_later = number::<u16, _>(&header.frags) & FRAGMENT_OFFSET != 0;
+        let is_common = matches!(header.proto, Transport::UDP | Transport::TCP);
+        if QUICK && unlikely(is_later || !is_common || usize::from(header_len) != Ipv4Hdr::LEN) {
+            return UNUSUAL;
+        } else if is_later {
             self.transport = Transport::new(header.proto, Shape::LaterFragment);
-        } else if likely(usize::from(header_len) >= Ipv4Hdr::LEN) {
+        } else if usize::from(header_len) < Ipv4Hdr::LEN {
+            self.transport = Transport::UNKNOWN;
+        } else {
             cursor.skip(header_len.into());
             self.parse_transport(cursor, header.proto, room(claimed, header_len.into()));
         }
@@ -47,11 +51,10 @@ impl Packet {
     }
 
     #[inline(always)]
-    pub(super) fn parse_ipv6(&mut self, mut cursor: Cursor) -> (Parsed, u32) {
+    pub(super) fn parse_ipv6<const QUICK: bool>(&mut self, mut cursor: Cursor) -> (Parsed, u32) {
         self.family = Family::IPV6;
-        self.transport = Transport::UNKNOWN;
         let Some(header) = cursor.take::<Ipv6Hdr>() else {
-            return self.parse_cut_short(cursor, offset_of!(Ipv6Hdr, src_addr), ipv6);
+            return self.parse_cut_short::<QUICK, _>(cursor, offset_of!(Ipv6Hdr, src_addr), ipv6);
         };
         self.source = ipv6(&header.src_addr);
         self.destination = ipv6(&header.dst_addr);
@@ -59,9 +62,12 @@ impl Packet {
         let claimed = payload + Ipv6Hdr::LEN as u32;
         let (mut next, mut skipped) = (header.next_hdr, 0);
         if unlikely(next != Transport::UDP && next != Transport::TCP) {
-            if is_neighbour_discovery(header, cursor) {
+            if QUICK {
+                return UNUSUAL;
+            } else if is_neighbour_discovery(header, cursor) {
                 return (Parsed::Exempt, claimed);
             }
+            self.transport = Transport::UNKNOWN;
             match self.skip_extensions(&mut cursor, next) {
                 Some(found) => (next, skipped) = found,
                 None => return (Parsed::Ip, claimed),
@@ -75,7 +81,7 @@ impl Packet {
     #[inline(always)]
     fn skip_extensions(&mut self, cursor: &mut Cursor, mut next: u8) -> Option<(u8, u32)> {
         let mut skipped = 0;
-        for _ in 0..=MAX_EXTENSION_HEADERS {
+        for _ in 0..MAX_EXTENSION_HEADERS + 1 {
             if !matches!(next, HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | OPTIONS) {
                 return Some((next, skipped));
             }
@@ -96,12 +102,16 @@ impl Packet {
     }
 
     #[inline(always)]
-    fn parse_cut_short<T: 'static>(
+    fn parse_cut_short<const QUICK: bool, T: 'static>(
         &mut self,
         mut cursor: Cursor,
         source_at: usize,
         address: impl Fn(&T) -> Address,
     ) -> (Parsed, u32) {
+        if QUICK {
+            return UNUSUAL;
+        }
+        self.transport = Transport::UNKNOWN;
         cursor.skip(source_at);
         let Some(source) = cursor.peek() else { return (Parsed::Exempt, 0) };
         (self.source, self.destination) = (address(source), Address { high: 0, low: 0 });

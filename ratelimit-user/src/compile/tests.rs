@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use proptest::{collection::vec, prelude::*};
 use ratelimit_common::{
     address::{Address, Family},
     policy::{AddressTable, EntryClass, ListClass, Shape, Transport},
@@ -89,12 +89,7 @@ fn port_match() -> impl Strategy<Value = Match> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 64, ..crate::testing::seeded() })]
 
     #[test]
     fn entries_end_with_the_last_that_covers_an_address(

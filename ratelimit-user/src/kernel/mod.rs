@@ -21,6 +21,6 @@ pub use self::{
     program::{Framing, Program},
     publish::Prepared,
     read::*,
-    simulation::{Arrival, Simulation},
+    simulation::{Arrival, Judgement, Simulation},
     tap::{Sample, TapOptions, TapReader},
 };

@@ -1,7 +1,7 @@
 //! The real program, attached to nothing, on a clock that the caller sets.
 
 use anyhow::{Context, Result};
-use ratelimit_common::settings::Scene;
+use ratelimit_common::{outcome::Outcome, policy::RuleSlot, settings::Scene};
 
 use super::{Filter, Framing, Options, Program, mapped::Mapped, sys};
 use crate::{
@@ -16,6 +16,15 @@ pub struct Simulation {
     pub filter: Filter,
     program: Program,
     scene: Mapped<Scene>,
+    /// Positions in the policy's rules, by slot.
+    positions: Vec<Option<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Judgement {
+    /// The position in the policy's rules.
+    pub rule: Option<usize>,
+    pub outcome: Outcome,
 }
 
 /// One Ethernet frame.
@@ -37,7 +46,22 @@ impl Simulation {
         let prepared = filter.prepare(policy, Some(lists))?;
         filter.apply(prepared)?;
         let program = filter.load("replay", Framing::Ethernet)?;
-        Ok(Self { scene: Mapped::new(&filter.maps.scene)?, filter, program })
+        let names = filter.names();
+        let position = |slot| {
+            let name = names.in_slot(RuleSlot(slot))?;
+            policy.rules.iter().position(|rule| rule.name == name)
+        };
+        let positions = (0..RuleSlot::COUNT).map(position).collect();
+        Ok(Self { scene: Mapped::new(&filter.maps.scene)?, filter, program, positions })
+    }
+
+    pub fn judge(&mut self, arrival: Arrival) -> Result<Judgement> {
+        self.drops(arrival)?;
+        let counter = self.scene[0].counter.get();
+        Ok(Judgement {
+            rule: self.positions[usize::from(counter.rule().0)],
+            outcome: counter.outcome(),
+        })
     }
 
     /// Tells whether the program drops it.
