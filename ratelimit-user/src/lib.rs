@@ -1,15 +1,24 @@
 //! The `ratelimit` daemon and command line.
 
+mod attach;
+pub mod cli;
 pub mod clock;
 mod compile;
 pub mod config;
+pub mod control;
+pub mod daemon;
 pub mod demo;
 mod draft;
+pub mod host;
 pub mod kernel;
 pub mod lists;
+pub mod places;
 pub mod policy;
+mod readiness;
+pub mod report;
 pub mod store;
 #[cfg(test)]
 mod testing;
 mod text_file;
+mod usage;
 pub mod value;

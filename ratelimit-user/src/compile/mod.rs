@@ -23,7 +23,7 @@ pub use self::{
 };
 use crate::{
     clock::nanos,
-    policy::{Action, Limit, Limits, Policy, Prefixes, Quota, Rule},
+    policy::{Action, Limit, Limits, Lists, Policy, Prefixes, Quota, Rule},
     value::Algorithm,
 };
 
@@ -85,6 +85,13 @@ pub fn compile(
     let sliding = |meter: &Meter| meter.algorithm == meters::algorithm(Algorithm::SlidingWindow);
     let uses_sliding_window = meters.all().iter().any(sliding);
     Ok(Compiled { bank, words, flags, uses_sliding_window })
+}
+
+/// Fails where [`compile`] would, and needs no kernel.
+pub fn check(policy: &Policy, lists: &Lists, max_sources: u32) -> Result<()> {
+    let ids = vec![RuleId::NONE; policy.rules.len()];
+    let target = Target { tick: crate::clock::tick(), max_sources };
+    compile(policy, &ids, &ListTables::compile(lists).layout, target).map(drop)
 }
 
 /// The rules with their positions in a bank, where `default` has a fixed one.

@@ -1,6 +1,6 @@
 //! Floods, new bans, and the log lines that the program left out.
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
 use aya::maps::{Map, MapData, RingBuf};
@@ -29,9 +29,9 @@ pub enum Event {
 /// Readable when [`Filter::next_event`] has something.
 pub struct Events(RingBuf<MapData>);
 
-impl AsRawFd for Events {
-    fn as_raw_fd(&self) -> RawFd {
-        self.0.as_raw_fd()
+impl AsFd for Events {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

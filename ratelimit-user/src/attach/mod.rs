@@ -1,0 +1,9 @@
+//! Puts the filter on interfaces and keeps it there.
+
+mod attachments;
+mod link;
+mod pins;
+mod slot;
+
+pub use attachments::Attachments;
+pub use pins::Pins;

@@ -1,0 +1,49 @@
+//! `allow` and `deny`.
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{Context, options::Force};
+use crate::{
+    control::Request,
+    policy::Access,
+    store::{AccessOutcome, AccessRequest},
+    value::{Source, Span, Tag},
+};
+
+pub const ALLOW_EXAMPLES: &str = "An allow wins over every deny, ban and limit.
+
+Examples:
+  sudo ratelimit allow 192.0.2.10 2001:db8::/48
+  sudo ratelimit allow 198.51.100.7 --for 2h";
+
+pub const DENY_EXAMPLES: &str = "Examples:
+  sudo ratelimit deny 203.0.113.0/24 --for 10m
+  sudo ratelimit deny 203.0.113.7 --tag fail2ban";
+
+#[derive(Args)]
+pub struct Entries {
+    /// Addresses or networks
+    #[arg(value_name = "SOURCE", required = true)]
+    sources: Vec<Source>,
+
+    /// End the entry after this time: 90s, 10m, "1h 30m"
+    #[arg(long = "for", value_name = "TIME")]
+    duration: Option<Span>,
+
+    /// Keep the entry apart from those with other tags
+    #[arg(long, value_name = "NAME")]
+    tag: Option<Tag>,
+
+    #[command(flatten)]
+    force: Force,
+}
+
+impl Entries {
+    pub(super) fn add(self, access: Access, context: &Context) -> Result<()> {
+        let Self { sources, duration, tag, force } = self;
+        let request =
+            Request::Access(AccessRequest { access, sources, tag, duration }, force.guard());
+        context.output.print(&context.client.ask::<AccessOutcome>(&request)?)
+    }
+}

@@ -1,0 +1,47 @@
+use anyhow::{Result, ensure};
+use clap::Args;
+use netlink_packet_route::link::LinkLayerType;
+
+use super::Context;
+use crate::{
+    attach::Pins,
+    host::{Interface, Interfaces, doctor, prerequisites},
+    report::Diagnosis,
+};
+
+/// Check whether this host and its interfaces can run the filter, and say what to change
+///
+/// Changes nothing. Exits with 1 if the filter cannot run; a warning means at most that it may
+/// run in generic mode.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sudo ratelimit doctor eth0")]
+pub struct Doctor {
+    /// The interface to check [default: all but the loopback]
+    #[arg(value_name = "IFACE")]
+    interface: Option<String>,
+}
+
+impl Doctor {
+    pub(super) fn run(self, context: &Context) -> Result<()> {
+        let (interfaces, pins) = (Interfaces::read()?, Pins::of(&context.instance));
+        let chosen = match &self.interface {
+            Some(name) => vec![interfaces.require(name)?],
+            None => {
+                interfaces.iter().filter(|it| it.link_type != LinkLayerType::Loopback).collect()
+            }
+        };
+        let examine = |it: &Interface| (it.name.clone(), doctor::examine(it, pins.is_on(it)));
+        let diagnosis = Diagnosis {
+            host: vec![
+                prerequisites::kernel(),
+                prerequisites::capabilities(),
+                prerequisites::bpf_file_system(),
+            ],
+            interfaces: chosen.into_iter().map(examine).collect(),
+        };
+        context.output.print(&diagnosis)?;
+        ensure!(diagnosis.can_run(), "the filter cannot run until the problems above are fixed");
+        Ok(())
+    }
+}

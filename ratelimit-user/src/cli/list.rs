@@ -1,0 +1,15 @@
+use anyhow::Result;
+use clap::Args;
+
+use super::Context;
+use crate::{control::Request, report::InForce};
+
+/// Show the rules, entries, lists and bans in force, where each came from and when it ends
+#[derive(Args)]
+pub struct List;
+
+impl List {
+    pub(super) fn run(self, context: &Context) -> Result<()> {
+        context.output.print(&context.client.ask::<InForce>(&Request::List)?)
+    }
+}

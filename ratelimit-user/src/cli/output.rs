@@ -1,0 +1,43 @@
+//! Prints reports and errors.
+
+use std::{
+    fmt::Display,
+    io::{self, ErrorKind, Write},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Error, Result};
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::{report::text::printable, usage::WrongUsage};
+
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// A reader that has seen enough is no failure, and changes no exit code.
+    pub fn print(&self, report: &(impl Display + Serialize)) -> Result<()> {
+        self.print_while_read(report).map(drop)
+    }
+
+    /// Returns whether anybody still reads.
+    pub fn print_while_read(&self, report: &(impl Display + Serialize)) -> Result<bool> {
+        let text = if self.json { serde_json::to_string(report)? } else { safe(report) };
+        match writeln!(io::stdout(), "{text}") {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+            result => result.map(|()| true).context("cannot write the output"),
+        }
+    }
+}
+
+pub fn fail(error: &Error) -> ExitCode {
+    // With stderr gone, the exit code is all that is left to tell it.
+    writeln!(io::stderr(), "error: {}", safe(&format_args!("{error:#}"))).ok();
+    if error.is::<WrongUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+}
+
+fn safe(text: &impl Display) -> String {
+    text.to_string().lines().map(|line| line.split('\t').map(printable).join("\t")).join("\n")
+}

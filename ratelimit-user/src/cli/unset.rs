@@ -1,0 +1,52 @@
+use anyhow::Result;
+use clap::{ArgGroup, Args};
+
+use super::{Context, options::Force};
+use crate::{
+    control::Request,
+    store::{UnsetOutcome, UnsetRequest},
+    value::{RuleName, Source, Tag},
+};
+
+/// Take back a `set`, `allow` or `deny`, or lift a ban
+#[derive(Args)]
+#[command(group = ArgGroup::new("what").required(true).multiple(true)
+    .args(["sources", "rule", "all"]))]
+#[command(after_help = "Examples:
+  sudo ratelimit unset 203.0.113.7                  Its limits, entries and ban
+  sudo ratelimit unset 203.0.113.7 --tag fail2ban   Only the entries with that tag
+  sudo ratelimit unset --rule default               Back to the limit of the file or flags
+  sudo ratelimit unset --all")]
+pub struct Unset {
+    /// Addresses or networks, as they were given
+    #[arg(value_name = "SOURCE")]
+    sources: Vec<Source>,
+
+    /// Only the entries with this tag
+    #[arg(long, value_name = "NAME", requires = "sources", conflicts_with = "rule")]
+    tag: Option<Tag>,
+
+    /// This rule's limit, or with a SOURCE its limit in this rule
+    #[arg(long, value_name = "NAME")]
+    rule: Option<RuleName>,
+
+    /// Everything from the command line, and every ban
+    #[arg(long, conflicts_with_all = ["sources", "rule", "tag"])]
+    all: bool,
+
+    #[command(flatten)]
+    force: Force,
+}
+
+impl Unset {
+    pub(super) fn run(self, context: &Context) -> Result<()> {
+        let Self { sources, tag, rule, all, force } = self;
+        let request = match rule {
+            _ if all => UnsetRequest::All,
+            Some(rule) if sources.is_empty() => UnsetRequest::Rule(rule),
+            rule => UnsetRequest::Sources { sources, tag, rule },
+        };
+        let request = Request::Unset(request, force.guard());
+        context.output.print(&context.client.ask::<UnsetOutcome>(&request)?)
+    }
+}

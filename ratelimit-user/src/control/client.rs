@@ -1,0 +1,91 @@
+//! Asks the daemon.
+
+use std::{
+    fmt,
+    io::{BufRead, BufReader, ErrorKind, Write},
+    os::unix::net::UnixStream,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+
+use super::protocol::{self, MAX_REQUEST, Reply, Request};
+use crate::{places::Instance, usage::wrong_usage};
+
+#[derive(Clone)]
+pub struct Client {
+    instance: Instance,
+}
+
+/// The error of a request that no daemon answered.
+#[derive(Debug)]
+pub enum Unreachable {
+    NotRunning(Instance),
+    Silent(Duration),
+    /// It ended between the request and the reply.
+    Ended,
+}
+
+impl Client {
+    pub fn new(instance: &Instance) -> Self {
+        Self { instance: instance.clone() }
+    }
+
+    /// `T` is the report that the daemon answers `request` with.
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let line = protocol::line(request)?;
+        if line.len() > MAX_REQUEST {
+            return Err(wrong_usage("too many sources for one command; put them in a list file"));
+        }
+        let patience = Duration::from_secs(match request {
+            Request::Status | Request::Detach(_) => 5,
+            Request::Reload(_) => 300,
+            _ => 30,
+        });
+        let mut stream = self.connect()?;
+        stream.set_write_timeout(Some(patience))?;
+        stream.set_read_timeout(Some(patience))?;
+        // A daemon that refuses the caller says why and hangs up, so a failed write is no reason
+        // not to read.
+        stream.write_all(&line).ok();
+        let mut reply = Vec::new();
+        match BufReader::new(stream).read_until(b'\n', &mut reply) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                bail!(Unreachable::Silent(patience))
+            }
+            _ if !reply.ends_with(b"\n") => bail!(Unreachable::Ended),
+            _ => serde_json::from_slice::<Reply<T>>(&reply)
+                .context("the daemon is of another version; restart it")?
+                .into_result(),
+        }
+    }
+
+    fn connect(&self) -> Result<UnixStream> {
+        let path = self.instance.socket();
+        UnixStream::connect(&path).or_else(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+                bail!(Unreachable::NotRunning(self.instance.clone()))
+            }
+            ErrorKind::PermissionDenied => bail!(super::caller::NOT_PERMITTED),
+            _ => Err(error).with_context(|| format!("cannot connect to {}", path.display())),
+        })
+    }
+}
+
+impl fmt::Display for Unreachable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const UNKNOWN: &str = "a change may or may not take effect, so look at `list`";
+        match self {
+            Self::NotRunning(instance) => {
+                write!(f, "no daemon is running; start one with {}", instance.command("run IFACE"))
+            }
+            Self::Silent(patience) => {
+                write!(f, "the daemon did not answer within {}s; {UNKNOWN}", patience.as_secs())
+            }
+            Self::Ended => write!(f, "the daemon ended before it answered; {UNKNOWN}"),
+        }
+    }
+}
+
+impl std::error::Error for Unreachable {}

@@ -1,0 +1,97 @@
+//! The commands that change what is enforced. Each is on the disk and in force when it returns.
+
+use anyhow::{Result, bail};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+
+use super::{Daemon, ssh_guard};
+use crate::{
+    clock::{self, Moment},
+    control::Guard,
+    policy::Inputs,
+    report::Detached,
+    store::{
+        AccessOutcome, AccessRequest, Changes, SetOutcome, SetRequest, UnsetOutcome, UnsetRequest,
+    },
+    usage::wrong_usage,
+    value::Source,
+};
+
+impl Daemon {
+    pub fn set(&mut self, request: &SetRequest) -> Result<SetOutcome> {
+        self.change(Guard(None), |local, it, now| local.set(request, &it.config, &it.fleet, now))
+    }
+
+    /// `allow` or `deny`.
+    pub fn add(&mut self, request: &AccessRequest, guard: Guard) -> Result<AccessOutcome> {
+        self.change(guard, |local, it, now| local.add(request, &it.config, now))
+    }
+
+    pub fn unset(&mut self, request: &UnsetRequest, guard: Guard) -> Result<UnsetOutcome> {
+        let mut outcome =
+            self.change(guard, |local, it, now| local.unset(request, &it.config, now))?;
+        let lifted = self.lift_bans(request)?;
+        let was_banned = |source: Source| lifted.iter().any(|&ban| overlap(ban, source.net()));
+        outcome.missing.retain(|missing| !missing.source.is_some_and(was_banned));
+        outcome
+            .removed
+            .extend(lifted.iter().map(|&ban| format!("the ban of {}", Source::from(ban))));
+
+        // A tool that takes back its own tag must not fail because the entry has run out.
+        let may_find_nothing =
+            matches!(request, UnsetRequest::All | UnsetRequest::Sources { tag: Some(_), .. });
+        if outcome.removed.is_empty() && !may_find_nothing {
+            bail!("{outcome}");
+        }
+        Ok(outcome)
+    }
+
+    pub fn detach(&mut self, names: &[String]) -> Result<Detached> {
+        Ok(Detached { detached: self.attachments.detach(names)?, daemon: true })
+    }
+
+    fn change<T>(
+        &mut self,
+        guard: Guard,
+        edit: impl FnOnce(&mut Changes, &Self, Moment) -> Result<T>,
+    ) -> Result<T> {
+        let (mut local, now) = (self.local.clone(), clock::now());
+        let outcome = edit(&mut local, self, now).map_err(wrong_usage)?;
+        if local == self.local {
+            return Ok(outcome);
+        }
+        let policy = Inputs { local: &local, ..self.inputs() }.policy(now);
+        let prepared = self.filter.prepare(&policy, None)?;
+        ssh_guard::check(guard, &self.filter, &prepared, &policy, None)?;
+        self.store.save(&local)?;
+        if let Err(cause) = self.filter.apply(prepared) {
+            self.store.save(&self.local)?;
+            return Err(cause);
+        }
+        self.local = local;
+        Ok(outcome)
+    }
+
+    /// Bans have no tag and hold in every rule, so a request that names either leaves them.
+    fn lift_bans(&mut self, request: &UnsetRequest) -> Result<Vec<IpNet>> {
+        let networks = match request {
+            UnsetRequest::All => vec![Ipv4Net::default().into(), Ipv6Net::default().into()],
+            UnsetRequest::Sources { sources, tag: None, rule: None } => {
+                sources.iter().map(|source| source.net()).collect()
+            }
+            _ => return Ok(Vec::new()),
+        };
+        // One scan tells which of many networks are worth another.
+        let bans = self.filter.bans()?;
+        let mut lifted = Vec::new();
+        for network in networks {
+            if bans.iter().any(|ban| overlap(ban.source, network)) {
+                lifted.extend(self.filter.lift_bans(network)?.into_iter().map(|ban| ban.source));
+            }
+        }
+        Ok(lifted)
+    }
+}
+
+fn overlap(one: IpNet, other: IpNet) -> bool {
+    one.contains(&other) || other.contains(&one)
+}

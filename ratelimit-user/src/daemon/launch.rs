@@ -1,0 +1,43 @@
+//! What the daemon was started with, which also holds for every reload.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use crate::{
+    config::{Config, Flags},
+    host::Interfaces,
+    places::Instance,
+    usage::wrong_usage,
+};
+
+pub struct Launch {
+    pub instance: Instance,
+    pub config: Option<PathBuf>,
+    pub flags: Flags,
+    pub group: Option<String>,
+    pub no_exempt_own: bool,
+}
+
+impl Launch {
+    pub(super) fn read_config(&self) -> Result<Config> {
+        let load = |flags| Config::load(self.config.as_deref(), flags);
+        let no_flags = Flags::default();
+        let mut config = load(&self.flags)
+            .map_err(|error| if load(&no_flags).is_ok() { wrong_usage(error) } else { error })?;
+        config.group = self.group.clone().or(config.group);
+        config.exempt_own_connections &= !self.no_exempt_own;
+        if config.interfaces.is_empty() {
+            let remedy = format!(
+                "no interface to protect; name one after `run`, or in `interfaces` of the \
+                 configuration (this host has {})",
+                Interfaces::read()?.names()
+            );
+            match config.path {
+                Some(_) => bail!(remedy),
+                None => return Err(wrong_usage(remedy)),
+            }
+        }
+        Ok(config)
+    }
+}

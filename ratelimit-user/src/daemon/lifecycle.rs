@@ -1,0 +1,185 @@
+//! The daemon's start, its loop and its end.
+
+use std::{sync::Arc, time::Instant};
+
+use anyhow::{Context, Result};
+use sd_notify::NotifyState;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    task::JoinSet,
+};
+use tracing::{error, info, warn};
+
+use super::{
+    Daemon, Handle, Launch,
+    logging::{self, LeftOut},
+    memory, news, reload,
+    snapshots::Samples,
+};
+use crate::{
+    attach::{Attachments, Pins},
+    config::Config,
+    control::{Guard, InstanceLock, Socket, group_id},
+    host::{self, Interfaces, Notifications, prerequisites},
+    kernel::{Filter, Options},
+    lists::{self, Occasion},
+    places::BPF_FS,
+    store::{Changes, Opened, Store},
+};
+
+enum Ending {
+    Detach,
+    /// Leaves the filter running for the next daemon.
+    HandOver,
+}
+
+/// Runs the daemon until a signal ends it. An error leaves the filter as it is.
+pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
+    memory::keep_small();
+    let config = launch.read_config()?;
+    let interfaces = Interfaces::read()?;
+    launch.flags.interfaces.iter().try_for_each(|name| interfaces.require(name).map(drop))?;
+    prerequisites::kernel().require()?;
+    prerequisites::capabilities().require()?;
+    let lock = InstanceLock::take(&launch.instance)?;
+    let log = logging::start(json_log);
+    let mounted = prerequisites::mount_bpf_file_system()?;
+
+    let pins = Pins::of(&launch.instance);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async {
+        // Whatever happens from here on is seen once the daemon runs.
+        let cues = Cues::new()?;
+        let daemon = Daemon::start(Arc::new(launch), config, guard, &lock)?;
+        if mounted && prerequisites::mounts_are_private() {
+            warn!(
+                "mounted {BPF_FS} in a mount namespace of its own, which the filter cannot \
+                 outlive; use `nsenter --net` in place of `ip netns exec`"
+            );
+        }
+        daemon.serve(cues, log.left_out()).await
+    });
+    // A list that is still being read is of no use any more.
+    runtime.shutdown_background();
+    match result {
+        Ok(Ending::HandOver) => Ok(()),
+        result => result.and(pins.remove_if_unused()),
+    }
+}
+
+/// All that the daemon reacts to, besides its clients and the kernel's news.
+struct Cues {
+    interrupt: Signal,
+    terminate: Signal,
+    hand_over: Signal,
+    hang_up: Signal,
+    interfaces: Notifications,
+    addresses: Notifications,
+}
+
+impl Cues {
+    fn new() -> Result<Self> {
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            hand_over: signal(SignalKind::user_defined2())?,
+            hang_up: signal(SignalKind::hangup())?,
+            interfaces: Notifications::of_interfaces().context("cannot watch the interfaces")?,
+            addresses: Notifications::of_addresses_and_routes()
+                .context("cannot watch the addresses")?,
+        })
+    }
+}
+
+impl Daemon {
+    fn start(
+        launch: Arc<Launch>,
+        config: Config,
+        guard: Guard,
+        lock: &InstanceLock,
+    ) -> Result<Self> {
+        let instance = &launch.instance;
+        let group = config.group.as_deref().map(group_id).transpose()?;
+        let host = host::facts()?;
+        let mut loaded = lists::load(&config, &host, Occasion::Start(&instance.list_copies()))?;
+        let options = Options { max_sources: config.max_sources, simulated: false };
+        let filter = Filter::open(Some(&instance.pins()), options)?;
+        let Opened { store, changes, damage } = Store::open(&instance.changes());
+        let mut daemon = Self {
+            started: Instant::now(),
+            config: Arc::new(config),
+            host,
+            lists: Vec::new(),
+            fleet: Changes::default(),
+            local: changes,
+            store,
+            store_damage: damage,
+            samples: Samples::new(filter.counters()?),
+            filter,
+            attachments: Attachments::new(instance),
+            socket: Socket::bind(instance, lock)?,
+            launch,
+        };
+        daemon.socket.admit(group)?;
+        let installed = daemon.install(daemon.config.clone(), daemon.host.clone(), &loaded, guard);
+        daemon.store_damage.iter().for_each(|damage| error!("{damage}"));
+        let notes = installed?;
+        daemon.filter.commit_pins()?;
+        loaded.keep_copies();
+        daemon.lists = std::mem::take(&mut loaded.reports);
+        drop(loaded);
+        memory::give_back();
+        daemon.log_config(&notes);
+        Ok(daemon)
+    }
+
+    async fn serve(mut self, cues: Cues, left_out: LeftOut) -> Result<Ending> {
+        let Cues { mut interrupt, mut terminate, mut hand_over, hang_up, interfaces, addresses } =
+            cues;
+        let (handle, mut jobs) = Handle::new();
+        let mut tasks = JoinSet::new();
+        let responder = handle.clone();
+        tasks.spawn(
+            self.socket.serve(move |request, caller| responder.clone().respond(request, caller)),
+        );
+        tasks.spawn(reload::on_hang_up(handle.clone(), hang_up));
+        tasks.spawn(reload::follow_addresses(handle.clone(), addresses));
+        tasks.spawn(news::log_bans_and_floods(handle.clone(), self.filter.events()?));
+        tasks.spawn(news::log_lines_left_out(handle, left_out));
+        notify(&[NotifyState::Ready]);
+
+        let ending = loop {
+            tokio::select! {
+                biased;
+                _ = interrupt.recv() => break Ending::Detach,
+                _ = terminate.recv() => break Ending::Detach,
+                _ = hand_over.recv() => break Ending::HandOver,
+                Some(ended) = tasks.join_next() => ended??,
+                changed = interfaces.changed() => {
+                    changed.context("cannot watch the interfaces")?;
+                    let followed = self.attachments.follow(&mut self.filter);
+                    followed.unwrap_or_else(|cause| error!("{cause:#}"));
+                }
+                Some(job) = jobs.recv() => {
+                    job(&mut self);
+                    // Lets its answer leave, and signals in, before the next job.
+                    tokio::task::yield_now().await;
+                }
+            }
+        };
+        notify(&[NotifyState::Stopping]);
+        match ending {
+            Ending::HandOver => info!("stopping; the filter goes on enforcing"),
+            Ending::Detach => {
+                self.attachments.detach(&[])?.iter().for_each(|name| info!("detached from {name}"));
+                info!("stopping; nothing is enforced");
+            }
+        }
+        Ok(ending)
+    }
+}
+
+/// Tells the service manager, if there is one.
+pub(super) fn notify(states: &[NotifyState]) {
+    sd_notify::notify(states).unwrap_or_else(|cause| warn!("cannot notify systemd: {cause}"));
+}

@@ -1,0 +1,151 @@
+//! Takes lines to stderr at a bounded rate, without ever waiting for its reader.
+
+use std::{
+    io::{self, Write},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+        mpsc::{self, Receiver, SyncSender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Notify;
+use tracing::Metadata;
+use tracing_subscriber::fmt::MakeWriter;
+
+use super::TRAFFIC;
+
+const QUEUED_LINES: usize = 1024;
+/// In lines a second. Traffic has its own, so that it cannot crowd out who changed what.
+const TRAFFIC_BUDGET: u32 = 10;
+const GENERAL_BUDGET: u32 = 200;
+
+pub struct Sink {
+    /// `None` ends the log.
+    queue: SyncSender<Option<Vec<u8>>>,
+    traffic: Mutex<Budget>,
+    general: Mutex<Budget>,
+    left_out: LeftOut,
+}
+
+pub struct Drain {
+    queue: SyncSender<Option<Vec<u8>>>,
+    /// Disconnects when the writer has finished.
+    finished: Receiver<()>,
+    left_out: LeftOut,
+}
+
+#[derive(Clone, Default)]
+pub struct LeftOut {
+    count: Arc<AtomicU64>,
+    offered: Arc<Notify>,
+}
+
+struct Budget {
+    each_second: u32,
+    since: Instant,
+    used: u32,
+}
+
+pub struct Entry<'a> {
+    sink: &'a Sink,
+    budget: &'a Mutex<Budget>,
+}
+
+pub fn open() -> (Sink, Drain) {
+    let (queue, lines) = mpsc::sync_channel::<Option<Vec<u8>>>(QUEUED_LINES);
+    let (running, finished) = mpsc::channel();
+    thread::spawn(move || {
+        while let Ok(Some(line)) = lines.recv() {
+            // A closed stderr is no reason to stop protecting.
+            io::stderr().write_all(&line).ok();
+        }
+        drop(running);
+    });
+    let left_out = LeftOut::default();
+    let drain = Drain { queue: queue.clone(), finished, left_out: left_out.clone() };
+    let [traffic, general] = [TRAFFIC_BUDGET, GENERAL_BUDGET]
+        .map(|each_second| Mutex::new(Budget { each_second, since: Instant::now(), used: 0 }));
+    (Sink { queue, traffic, general, left_out }, drain)
+}
+
+impl Budget {
+    fn take(&mut self, now: Instant) -> bool {
+        if now - self.since >= Duration::from_secs(1) {
+            (self.since, self.used) = (now, 0);
+        }
+        self.used = self.used.saturating_add(1);
+        self.used <= self.each_second
+    }
+}
+
+impl<'a> MakeWriter<'a> for Sink {
+    type Writer = Entry<'a>;
+
+    fn make_writer(&'a self) -> Entry<'a> {
+        Entry { sink: self, budget: &self.general }
+    }
+
+    fn make_writer_for(&'a self, event: &Metadata<'_>) -> Entry<'a> {
+        match event.target() {
+            TRAFFIC => Entry { sink: self, budget: &self.traffic },
+            _ => self.make_writer(),
+        }
+    }
+}
+
+impl Write for Entry<'_> {
+    /// Is given one whole line.
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let Sink { queue, left_out, .. } = self.sink;
+        let affordable = self.budget.lock().is_ok_and(|mut budget| budget.take(Instant::now()));
+        if !affordable || queue.try_send(Some(line.to_vec())).is_err() {
+            left_out.count.fetch_add(1, Ordering::Relaxed);
+        }
+        left_out.offered.notify_one();
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl LeftOut {
+    pub fn count(&self) -> u64 {
+        self.count.load(Ordering::Relaxed)
+    }
+
+    /// Waits until a line was written or left out since the last call.
+    pub async fn line_offered(&self) {
+        self.offered.notified().await;
+    }
+}
+
+impl Drain {
+    pub fn left_out(&self) -> LeftOut {
+        self.left_out.clone()
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        self.queue.try_send(None).ok();
+        self.finished.recv_timeout(Duration::from_secs(1)).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_budget_admits_its_share_of_each_second() {
+        let start = Instant::now();
+        let mut budget = Budget { each_second: 3, since: start, used: 0 };
+        let every_100_ms = (0..25).map(|step| start + Duration::from_millis(100) * step);
+        assert_eq!(every_100_ms.filter(|&now| budget.take(now)).count(), 9);
+    }
+}

@@ -1,0 +1,53 @@
+//! The daemon: the only writer of an instance's policy. It is never on the packet path.
+//!
+//! One task owns the [`Daemon`] and runs the jobs that the others send through a [`Handle`].
+//! What takes long, such as reading lists or scanning the table, runs on other threads.
+
+mod changes;
+mod handle;
+mod launch;
+mod lifecycle;
+mod logging;
+mod memory;
+mod news;
+mod reload;
+mod requests;
+mod snapshots;
+mod ssh_guard;
+
+use std::{sync::Arc, time::Instant};
+
+pub use self::{handle::Handle, launch::Launch, lifecycle::run};
+use crate::{
+    attach::Attachments,
+    config::Config,
+    control::Socket,
+    kernel::Filter,
+    lists::ListReport,
+    policy::{HostFacts, Inputs},
+    store::{Changes, Store},
+};
+
+pub struct Daemon {
+    launch: Arc<Launch>,
+    started: Instant,
+    config: Arc<Config>,
+    host: HostFacts,
+    lists: Vec<ListReport>,
+    fleet: Changes,
+    local: Changes,
+    store: Store,
+    /// Why the stored changes could not be read at the start.
+    store_damage: Option<String>,
+    filter: Filter,
+    attachments: Attachments,
+    socket: Socket,
+    samples: snapshots::Samples,
+}
+
+impl Daemon {
+    /// What the policy in force is made of.
+    fn inputs(&self) -> Inputs<'_> {
+        Inputs { config: &self.config, fleet: &self.fleet, local: &self.local, host: &self.host }
+    }
+}

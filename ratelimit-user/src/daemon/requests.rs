@@ -1,0 +1,41 @@
+//! Answers the requests of the control socket, and logs who changed what.
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use serde::Serialize;
+use tracing::info;
+
+use super::{Daemon, Handle, logging};
+use crate::control::{Answer, Caller, Request, answer};
+
+impl Handle {
+    pub(super) async fn respond(self, request: Request, caller: Caller) -> Result<Answer> {
+        match request {
+            Request::Status => answer(self.with(|daemon| daemon.status()).await?),
+            Request::Stats => answer(self.with(Daemon::stats).await?),
+            Request::Top { by, count } => answer(self.top(by, count).await?),
+            Request::List => answer(self.with(|daemon| daemon.in_force()).await?),
+            Request::Explain(address) => answer(self.with(move |it| it.explain(address)).await?),
+            Request::Reload(guard) => answer(self.reload(guard, caller.to_string()).await?),
+            Request::Set(request) => self.change(caller, move |it| it.set(&request)).await,
+            Request::Access(request, guard) => {
+                self.change(caller, move |it| it.add(&request, guard)).await
+            }
+            Request::Unset(request, guard) => {
+                self.change(caller, move |it| it.unset(&request, guard)).await
+            }
+            Request::Detach(names) => self.change(caller, move |it| it.detach(&names)).await,
+        }
+    }
+
+    async fn change<T: Display + Serialize + Send + 'static>(
+        &self,
+        caller: Caller,
+        job: impl FnOnce(&mut Daemon) -> Result<T> + Send + 'static,
+    ) -> Result<Answer> {
+        let outcome = self.with(job).await?;
+        info!(by = caller.to_string(), "{}", logging::one_line(&outcome));
+        answer(outcome)
+    }
+}

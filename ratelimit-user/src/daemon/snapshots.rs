@@ -1,0 +1,124 @@
+//! The reports that the daemon gives.
+
+use std::{
+    mem,
+    net::IpAddr,
+    process,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::{Daemon, Handle, handle::in_background};
+use crate::{
+    clock,
+    kernel::{Counter, Flood, TableUse},
+    lists::ListRole,
+    policy::{Access, Action, ListedRule, Listing},
+    report::{
+        DaemonStatus, Explanation, FloodRow, InForce, Ranking, Stats, Status, TableStatus, Top,
+    },
+};
+
+/// Earlier readings of the counters, to tell rates from. The daemon reads only when it is asked.
+pub struct Samples {
+    older: (Instant, Vec<Counter>),
+    newer: (Instant, Vec<Counter>),
+}
+
+impl Samples {
+    /// Keeps rates steady when several clients ask in quick succession.
+    const SHORTEST_INTERVAL: Duration = Duration::from_millis(400);
+
+    pub fn new(counters: Vec<Counter>) -> Self {
+        let sample = (Instant::now(), counters);
+        Self { older: sample.clone(), newer: sample }
+    }
+
+    /// Notes `counters`, and returns the reading to compare them with and its age.
+    fn baseline(&mut self, counters: &[Counter]) -> (&[Counter], Duration) {
+        if self.newer.0.elapsed() >= Self::SHORTEST_INTERVAL {
+            self.older = mem::replace(&mut self.newer, (Instant::now(), counters.to_vec()));
+        }
+        (&self.older.1, self.older.0.elapsed())
+    }
+}
+
+impl Daemon {
+    pub fn stats(&mut self) -> Result<Stats> {
+        let counters = self.filter.counters()?;
+        let (earlier, interval) = self.samples.baseline(&counters);
+        let rules = self.config.rules.iter().map(|it| &it.rule.name);
+        Ok(Stats::new(rules, &self.config.interfaces).with(&counters, earlier, interval))
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        let now = clock::now();
+        let listing = self.inputs().listing(now);
+        let TableUse { sources, max_sources, probation, bans } =
+            self.filter.reader().table_use()?;
+        let floods = self.filter.floods().into_iter().map(|Flood { rule, since }| FloodRow {
+            rule,
+            seconds: Duration::from_nanos(now.0.saturating_sub(since.0)).as_secs(),
+        });
+        let stale_lists = self.lists.iter().filter_map(|list| {
+            let cause = list.fallback.as_ref()?;
+            Some(format!("the last good copy of {} is in use: {cause}", list.name()))
+        });
+        let ignored = listing.ignored.iter().map(|what| format!("not in force: {what}"));
+        Ok(Status {
+            instance: self.launch.instance.to_string(),
+            daemon: Some(DaemonStatus {
+                pid: process::id(),
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                uptime_seconds: self.started.elapsed().as_secs(),
+                config: self.config.path.clone(),
+                dry_run: self.config.dry_run,
+                restricts: bans > 0 || self.restricts(&listing),
+            }),
+            interfaces: self.attachments.status()?,
+            table: Some(TableStatus { sources, max_sources, probation, bans }),
+            floods: floods.collect(),
+            warnings: stale_lists.chain(self.store_damage.clone()).chain(ignored).collect(),
+        })
+    }
+
+    pub fn in_force(&self) -> Result<InForce> {
+        Ok(InForce {
+            listing: self.inputs().listing(clock::now()),
+            lists: self.lists.clone(),
+            bans: self.filter.bans()?.into_iter().map(Into::into).collect(),
+            dry_run: self.config.dry_run,
+        })
+    }
+
+    pub fn explain(&self, address: IpAddr) -> Result<Explanation> {
+        let address = address.to_canonical();
+        let (seen, listing) = (self.filter.explain(address)?, self.inputs().listing(clock::now()));
+        Ok(Explanation::new(address, seen, listing, &self.lists, self.config.dry_run))
+    }
+
+    /// Whether anything in force can drop a packet, were this no dry run.
+    pub(super) fn restricts(&self, listing: &Listing) -> bool {
+        let drops = |rule: &ListedRule| match rule.action {
+            Action::Limit => {
+                rule.limits.source.is_limiting()
+                    || rule.limits.total.is_some()
+                    || rule.network.is_some()
+            }
+            action => action == Action::Drop,
+        };
+        listing.rules.iter().any(|rule| !rule.dry_run && drops(rule))
+            || listing.overrides.iter().any(|it| it.limit.is_limiting())
+            || listing.entries.iter().any(|it| it.access == Access::Deny)
+            || self.lists.iter().any(|it| matches!(it.role, ListRole::Deny { .. }))
+    }
+}
+
+impl Handle {
+    pub async fn top(&self, by: Ranking, count: usize) -> Result<Top> {
+        let _turn = self.scanning.lock().await;
+        let reader = self.with(|daemon| Ok(daemon.filter.reader())).await?;
+        in_background(move || Ok(Top::new(reader.sources()?, by, count))).await
+    }
+}

@@ -1,0 +1,109 @@
+//! Dumps and change notifications over rtnetlink.
+
+use std::io;
+
+use netlink_packet_core::{
+    ErrorBuffer, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+    NetlinkBuffer, NetlinkMessage,
+};
+use netlink_packet_route::RouteNetlinkMessage;
+use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
+
+use crate::readiness::Readiness;
+
+/// How often a dump is tried while the kernel reports that its table changed meanwhile.
+const ATTEMPTS: usize = 10;
+
+/// Collects what `parse` finds in the payload of each message of a dump.
+pub fn dump<C, I>(request: RouteNetlinkMessage, parse: impl Fn(&[u8]) -> I) -> io::Result<C>
+where
+    I: IntoIterator,
+    C: Default + Extend<I::Item>,
+{
+    let mut request = NetlinkMessage::from(request);
+    request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
+    request.finalize();
+    let mut bytes = vec![0; request.buffer_len()];
+    request.serialize(&mut bytes);
+
+    let socket = open()?;
+    let mut found = C::default();
+    for _ in 0..ATTEMPTS {
+        found = C::default();
+        socket.send(&bytes, 0)?;
+        if receive_dump(&socket, |payload| found.extend(parse(payload)))? {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+/// Returns whether the dump was consistent.
+fn receive_dump(socket: &Socket, mut each: impl FnMut(&[u8])) -> io::Result<bool> {
+    let mut consistent = true;
+    loop {
+        let (datagram, _) = socket.recv_from_full()?;
+        let mut rest = datagram.as_slice();
+        while !rest.is_empty() {
+            let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
+            consistent &= message.flags() & NLM_F_DUMP_INTR == 0;
+            match message.message_type() {
+                NLMSG_DONE => return Ok(consistent),
+                NLMSG_ERROR => {
+                    let error =
+                        ErrorBuffer::new_checked(message.payload()).map_err(io::Error::other)?;
+                    let code = error.code().map_or(0, |code| -code.get());
+                    return Err(io::Error::from_raw_os_error(code));
+                }
+                _ => each(message.payload()),
+            }
+            rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        }
+    }
+}
+
+fn open() -> io::Result<Socket> {
+    let mut socket = Socket::new(NETLINK_ROUTE)?;
+    socket.bind_auto()?;
+    Ok(socket)
+}
+
+/// Tells that something has changed, not what: a fresh dump is right even after lost messages.
+pub struct Notifications {
+    socket: Socket,
+    readiness: Readiness,
+}
+
+impl Notifications {
+    pub fn of_interfaces() -> io::Result<Self> {
+        Self::join(&[libc::RTNLGRP_LINK])
+    }
+
+    pub fn of_addresses_and_routes() -> io::Result<Self> {
+        Self::join(&[
+            libc::RTNLGRP_IPV4_IFADDR,
+            libc::RTNLGRP_IPV6_IFADDR,
+            libc::RTNLGRP_IPV4_ROUTE,
+            libc::RTNLGRP_IPV6_ROUTE,
+        ])
+    }
+
+    fn join(groups: &[u32]) -> io::Result<Self> {
+        let socket = open()?;
+        socket.set_non_blocking(true)?;
+        groups.iter().try_for_each(|&group| socket.add_membership(group))?;
+        Ok(Self { readiness: Readiness::of(&socket)?, socket })
+    }
+
+    /// Waits for a change, and takes all that are queued with it.
+    pub async fn changed(&self) -> io::Result<()> {
+        self.readiness.arrival().await?;
+        loop {
+            match self.socket.recv_from_full() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+                Err(error) if error.raw_os_error() != Some(libc::ENOBUFS) => return Err(error),
+                _ => {}
+            }
+        }
+    }
+}

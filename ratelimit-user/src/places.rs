@@ -1,0 +1,89 @@
+//! Where an instance keeps its socket, pins and stored changes.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+pub const BPF_FS: &str = "/sys/fs/bpf";
+pub const RUNTIME: &str = "/run/ratelimit";
+const STATE: &str = "/var/lib/ratelimit";
+
+/// The name of one of the limiters on a host. It is safe as a file name, also in the BPF file
+/// system, which refuses dots.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance(String);
+
+impl Instance {
+    pub const DEFAULT: &str = "default";
+    /// Keeps the socket's path within `sun_path`.
+    const MAX_LENGTH: usize = 64;
+
+    pub fn socket(&self) -> PathBuf {
+        Path::new(RUNTIME).join(format!("{self}.sock"))
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        Path::new(RUNTIME).join(format!("{self}.lock"))
+    }
+
+    pub fn pins(&self) -> PathBuf {
+        Path::new(BPF_FS).join("ratelimit").join(&self.0)
+    }
+
+    pub fn links(&self) -> PathBuf {
+        self.pins().join("links")
+    }
+
+    /// What was set from the command line.
+    pub fn changes(&self) -> PathBuf {
+        Path::new(STATE).join(&self.0).join("changes.json")
+    }
+
+    /// The folder of the last good copies of list files.
+    pub fn list_copies(&self) -> PathBuf {
+        Path::new(STATE).join(&self.0).join("lists")
+    }
+
+    /// What to type to give `command` to this instance.
+    pub fn command(&self, command: &str) -> String {
+        match self.0.as_str() {
+            Self::DEFAULT => format!("`ratelimit {command}`"),
+            name => format!("`ratelimit --instance {name} {command}`"),
+        }
+    }
+}
+
+impl FromStr for Instance {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        if (1..=Self::MAX_LENGTH).contains(&name.len()) && name.chars().all(allowed) {
+            Ok(Self(name.to_owned()))
+        } else {
+            Err(format!("use 1 to {} letters, digits, `-` or `_`", Self::MAX_LENGTH))
+        }
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_folder() {
+        for name in ["", "..", "a/b", "a.b", "a b", &"x".repeat(65)] {
+            assert!(name.parse::<Instance>().is_err(), "{name:?}");
+        }
+        let instance: Instance = "edge-1".parse().unwrap();
+        assert_eq!(instance.socket(), Path::new("/run/ratelimit/edge-1.sock"));
+    }
+}

@@ -1,0 +1,18 @@
+//! What the commands show. Each report serialises as its JSON and displays as its text.
+
+mod applied;
+mod diagnosis;
+mod explanation;
+mod listing;
+mod stats;
+mod status;
+pub mod text;
+mod top;
+
+pub use applied::{Detached, LoadedConfig};
+pub use diagnosis::Diagnosis;
+pub use explanation::Explanation;
+pub use listing::{BanRow, InForce};
+pub use stats::{Count, Part, Stats, Verdicts};
+pub use status::{DaemonStatus, FloodRow, InterfaceState, InterfaceStatus, Status, TableStatus};
+pub use top::{Ranking, Top, TopRow};

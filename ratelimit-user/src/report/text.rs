@@ -1,0 +1,67 @@
+//! Tables, units and safe text.
+
+use std::{fmt, io::Write, time::Duration};
+
+use tabwriter::TabWriter;
+use unit_prefix::NumberPrefix;
+
+/// Aligns lines whose cells are separated by tabs.
+pub fn table(lines: impl IntoIterator<Item = String>) -> String {
+    let mut writer = TabWriter::new(Vec::new()).minwidth(0);
+    let aligned = (lines.into_iter().try_for_each(|line| writeln!(writer, "{line}")).ok())
+        .and_then(|()| writer.into_inner().ok())
+        .expect("writing to memory cannot fail");
+    String::from_utf8_lossy(&aligned).lines().map(str::trim_end).collect::<Vec<_>>().join("\n")
+}
+
+/// Exact up to a million.
+pub fn count(number: u64) -> String {
+    if number < 1_000_000 { number.to_string() } else { scaled(number as f64, "", "") }
+}
+
+/// Three digits and an SI prefix, as in `1.23 MB`.
+pub fn quantity(amount: f64, unit: &str) -> String {
+    scaled(amount, " ", unit)
+}
+
+fn scaled(amount: f64, gap: &str, unit: &str) -> String {
+    let (number, prefix) = match NumberPrefix::decimal(amount) {
+        NumberPrefix::Standalone(number) if number.fract() == 0.0 => {
+            return format!("{number}{gap}{unit}");
+        }
+        NumberPrefix::Standalone(number) => (number, ""),
+        NumberPrefix::Prefixed(prefix, number) => (number, prefix.symbol()),
+    };
+    let decimals = usize::from(number < 100.0) + usize::from(number < 10.0);
+    format!("{number:.decimals$}{gap}{prefix}{unit}")
+}
+
+pub fn seconds(seconds: u64) -> impl fmt::Display {
+    humantime::format_duration(Duration::from_secs(seconds))
+}
+
+/// Spells out the control characters, so that text from outside cannot steer a terminal or forge
+/// a line of the log.
+pub fn printable(line: &str) -> String {
+    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    line.chars().map(spell).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_are_short_and_small_counts_exact() {
+        assert_eq!(count(999_999), "999999");
+        assert_eq!(count(1_234_567), "1.23M");
+        assert_eq!(quantity(0.0, "B"), "0 B");
+        assert_eq!(quantity(0.25, "pps"), "0.25 pps");
+        assert_eq!(quantity(45_600_000.0, "bit/s"), "45.6 Mbit/s");
+    }
+
+    #[test]
+    fn control_characters_are_spelt_out() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}é"), r"a\u{1b}[2J\n\u{9b}é");
+    }
+}

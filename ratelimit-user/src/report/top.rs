@@ -1,0 +1,83 @@
+//! The heaviest sources.
+
+use std::{cmp::Reverse, fmt, iter};
+
+use clap::ValueEnum;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::text;
+use crate::{kernel::SourceRow, value::Source};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Top(pub Vec<TopRow>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TopRow {
+    pub source: Source,
+    /// `None` for a denied or banned source.
+    pub rule: Option<String>,
+    /// With what a dry run would have dropped.
+    pub dropped: u64,
+    pub passed: u64,
+    /// Of the last drop.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ranking {
+    #[default]
+    Dropped,
+    Passed,
+}
+
+impl Top {
+    pub fn new(rows: impl Iterator<Item = SourceRow>, by: Ranking, count: usize) -> Self {
+        let rank = |row: &SourceRow| match by {
+            Ranking::Dropped => (Reverse((row.dropped, row.passed)), row.source),
+            Ranking::Passed => (Reverse((row.passed, row.dropped)), row.source),
+        };
+        let rows = rows.k_smallest_by_key(count, rank).map(
+            |SourceRow { source, rule, passed, dropped, reason }| {
+                let reason = reason.map(|reason| reason.name().to_owned());
+                TopRow { source: source.into(), rule, dropped, passed, reason }
+            },
+        );
+        Self(rows.collect())
+    }
+}
+
+impl fmt::Display for Top {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self.0.iter().map(|TopRow { source, rule, dropped, passed, reason }| {
+            let [rule, reason] = [rule, reason].map(|cell| cell.as_deref().unwrap_or("-"));
+            let [dropped, passed] = [*dropped, *passed].map(text::count);
+            format!("{source}\t{rule}\t{dropped}\t{passed}\t{reason}")
+        });
+        let heading = "SOURCE\tRULE\tDROPPED\tPASSED\tREASON".to_owned();
+        f.write_str(&text::table(iter::once(heading).chain(rows)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_the_heaviest_in_order() {
+        let rows = || {
+            let row = |n: u64| SourceRow {
+                source: format!("192.0.2.{n}/32").parse().unwrap(),
+                rule: None,
+                passed: 10 - n,
+                dropped: n,
+                reason: None,
+            };
+            [3, 9, 1, 7, 5].map(row).into_iter()
+        };
+        let sources = |by| Top::new(rows(), by, 2).0.into_iter().map(|row| row.source.to_string());
+        assert!(sources(Ranking::Dropped).eq(["192.0.2.9", "192.0.2.7"]));
+        assert!(sources(Ranking::Passed).eq(["192.0.2.1", "192.0.2.3"]));
+    }
+}

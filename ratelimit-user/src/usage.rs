@@ -1,0 +1,19 @@
+//! Tells wrong usage from other failures, for the exit code.
+
+use std::fmt;
+
+#[derive(Debug)]
+pub struct WrongUsage(String);
+
+/// Marks `error` as the fault of the command as it was typed.
+pub fn wrong_usage(error: impl fmt::Display) -> anyhow::Error {
+    WrongUsage(format!("{error:#}")).into()
+}
+
+impl fmt::Display for WrongUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongUsage {}
