@@ -94,5 +94,5 @@ fn age(cell: u64, label: u64) -> u64 {
 
 #[inline(always)]
 fn is_recent(cell: u64, label: u64) -> bool {
-    age(cell, label) <= 2 * STEPS
+    cell & COUNT_MASK != 0 && age(cell, label) <= 2 * STEPS
 }
