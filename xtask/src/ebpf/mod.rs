@@ -20,9 +20,6 @@ pub fn build(host: &Host, check: bool) -> Result<()> {
     let toolchain = Toolchain::install(host)?;
     toolchain.cargo("build")?.args(check.then_some("--locked")).run()?;
     for (binary, committed) in OBJECTS {
-        if binary == "bench" && !host.sh.path_exists("ratelimit-ebpf/bench") {
-            continue;
-        }
         let object = toolchain.stripped(binary)?;
         if fs::read(host.root.join(committed)).is_ok_and(|old| old == object) {
             eprintln!("{committed} matches its source");

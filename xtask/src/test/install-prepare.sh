@@ -16,6 +16,7 @@ cat >/etc/systemd/system/network-manager.service <<END
 [Unit]
 DefaultDependencies=no
 After=network-pre.target
+Before=multi-user.target
 [Service]
 Type=oneshot
 ExecStart=sh -c 'ip link show eth0 >/run/eth0-at-boot'
