@@ -12,6 +12,8 @@
 
 mod daemon;
 #[cfg(test)]
+mod harness_tests;
+#[cfg(test)]
 mod lab_tests;
 mod outcome;
 mod testbed;

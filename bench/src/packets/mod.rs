@@ -15,7 +15,8 @@ use crate::report::{Chart, Report, met_or_missed};
 const METHOD: &str = "Nanoseconds per 64-byte packet on each CPU under BPF_PROG_TEST_RUN, less the \
     cost of the driver that rewrites the source: the median of interleaved rounds, and its range. \
     Limits are 10/s with a burst of 10 unless stated, and feature rows have 1,000 sources. \
-    ratelimit's and the baseline's verdicts are checked against their counters; a peer's are not.";
+    Passed is ratelimit's share with the warm-ups, which spend the bursts. \
+    Its and the baseline's verdicts are checked against their counters; a peer's are not.";
 
 pub fn run(options: &Options) -> Result<Report> {
     let peers = || options.peers.iter().map(|peer| peer.name.as_str());

@@ -12,6 +12,8 @@ use crate::rig::{PACKET_BYTES, Traffic};
 const TIGHT: u64 = 10;
 /// A rate that none of 1,000 sources can reach.
 const LOOSE: u64 = 200_000;
+/// The highest rate that ratelimit accepts.
+const HIGHEST: u64 = 100_000_000;
 
 #[derive(Clone)]
 pub struct Row {
@@ -106,7 +108,7 @@ fn features(rate: u64) -> Vec<Row> {
         Row { allowance: row.allowance.in_windows(), ..row }
     };
     let at_most = |row: Row| Row { allowance: row.allowance.or_less(), ..row };
-    let (bytes, total) = (rate * PACKET_BYTES, rate * u64::from(SOURCES));
+    let (bytes, total) = (rate * PACKET_BYTES, (rate * u64::from(SOURCES)).min(HIGHEST));
     vec![
         row("token-bucket", own.clone()),
         row("leaky-bucket", format!("{own}\nburst = {rate}\nalgorithm = \"leaky-bucket\"")),
