@@ -8,6 +8,8 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use ratelimit_lab::Family;
 
 pub const DENY_FILE: &str = "deny.txt";
+/// On the lab host's own loopback interface.
+pub const METRICS: &str = "127.0.0.1:9464";
 
 /// A configuration, and the deny list that goes with it.
 #[derive(Clone)]
@@ -60,6 +62,10 @@ impl Policy {
             policy.config += &format!("[[override]]\nsource = \"{source}\"\nrate = \"500/s\"\n");
         }
         policy.denying(family, 1_000_000)
+    }
+
+    pub fn with_metrics(self) -> Self {
+        Self { config: format!("metrics = \"{METRICS}\"\n{}", self.config), ..self }
     }
 
     pub fn denying(self, family: Family, entries: usize) -> Self {

@@ -11,10 +11,11 @@ mod rig;
 mod server;
 
 use std::fs;
+use std::io::{Write, stdout};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::options::{Options, Part};
 
@@ -22,10 +23,11 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
     let machine = report::machine()?;
-    let mut json = serde_json::json!({ "machine": machine, "quick": options.quick });
+    let peers: Vec<_> = options.peers.iter().map(|peer| &peer.name).collect();
+    let mut json = json!({ "machine": machine, "quick": options.quick, "peers": peers });
     let (mut rows, mut failures) = (0, 0);
     if !options.json {
-        println!("{machine}");
+        writeln!(stdout(), "{machine}")?;
     }
     for part in parts {
         let (name, report) = match part {
@@ -37,7 +39,7 @@ fn main() -> Result<()> {
             continue;
         }
         if !options.json {
-            println!("\n{report}");
+            writeln!(stdout(), "\n{report}")?;
         }
         if let (Some(folder), Some(chart)) = (&options.charts, &report.chart) {
             fs::create_dir_all(folder)?;
@@ -48,7 +50,7 @@ fn main() -> Result<()> {
         json[name] = Value::Array(report.json);
     }
     if options.json {
-        println!("{json:#}");
+        writeln!(stdout(), "{json:#}")?;
     }
     ensure!(rows > 0, "no row's name holds what --only gives");
     ensure!(failures == 0, "{failures} rows could not be measured, or had wrong verdicts");

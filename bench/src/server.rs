@@ -15,13 +15,13 @@ pub struct Server {
 
 impl Server {
     pub fn start(policy: &Policy) -> Result<Self> {
-        Self::start_on(Wire::new(WireOptions::default())?, policy, "")
+        Self::start_on(Wire::new(WireOptions::default())?, policy)
     }
 
-    pub fn start_on(wire: Wire, policy: &Policy, flags: &str) -> Result<Self> {
+    pub fn start_on(wire: Wire, policy: &Policy) -> Result<Self> {
         write_policy(wire.server(), policy)?;
         let limiter = Limiter::from_env(wire.server())?;
-        let daemon = limiter.start(&format!("{} {flags}", wire.interface()))?;
+        let daemon = limiter.start(wire.interface())?;
         Ok(Self { wire, limiter, daemon })
     }
 

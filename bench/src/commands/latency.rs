@@ -2,17 +2,16 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ratelimit_lab::Limiter;
 
 use super::figures::{Figures, milliseconds};
+use crate::fixtures::METRICS;
 use crate::options::Options;
 use crate::report::median;
 use crate::server::Server;
-
-/// On the lab host's own loopback interface.
-pub const METRICS: &str = "127.0.0.1:9464";
 
 /// A name, the arguments, and the target in milliseconds. `#` is the round, so each changes something.
 const COMMANDS: [(&str, &str, Option<f64>); 13] = [
@@ -53,7 +52,7 @@ pub fn measure(
 
 fn scrape(server: &Server) -> Result<String> {
     let mut stream = server.host().run(|| Ok(TcpStream::connect(METRICS)?))?;
-    stream.set_read_timeout(Some(std::time::Duration::from_secs(10)))?;
+    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
     stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
     let mut answer = String::new();
     stream.read_to_string(&mut answer)?;

@@ -45,7 +45,7 @@ pub fn run(options: &Options) -> Result<Report> {
         }
     }
     if options.selects("small") {
-        let (server, _state) = start(&Policy::rules(1, 10))?;
+        let (server, _state) = start(&Policy::rules(1, 10).with_metrics())?;
         latency::measure(&mut figures, "small", &server, options)?;
     }
     large(&mut figures, options)?;
@@ -57,7 +57,7 @@ fn start(policy: &Policy) -> Result<(Server, TempDir)> {
     let (wire, state) = (Wire::new(WireOptions::default())?, TempDir::new_in("/var/tmp")?);
     let mut mount = wire.server().command("mount");
     output_of(mount.args(["--no-mtab", "--bind"]).arg(state.path()).arg("/var/lib/ratelimit"))?;
-    Ok((Server::start_on(wire, policy, &format!("--metrics {}", latency::METRICS))?, state))
+    Ok((Server::start_on(wire, policy)?, state))
 }
 
 fn idle(figures: &mut Figures, options: &Options) -> Result<()> {
@@ -99,7 +99,7 @@ fn large(figures: &mut Figures, options: &Options) -> Result<()> {
         return Ok(());
     }
     let [quiet, flooded, watched] = names;
-    let (server, _state) = start(&Policy::large(Family::V4, 10))?;
+    let (server, _state) = start(&Policy::large(Family::V4, 10).with_metrics())?;
     let mut rig = Rig::load(1)?;
     rig.plug(&server.program()?)?;
     rig.introduce(server.host(), Traffic::of(Senders::Known(FULL_TABLE)))?;
