@@ -15,7 +15,7 @@ use crate::{
 
 pub struct Slot {
     name: String,
-    /// Outlives the link, so that a re-created interface need not wait for the verifier.
+    /// Kept ready, so that an interface that appears need not wait for the verifier.
     program: Option<Loaded>,
     state: State,
 }
@@ -54,8 +54,9 @@ impl Slot {
         filter: &mut Filter,
     ) -> Result<Self> {
         let mut slot = Self { name: name.to_owned(), program: None, state: State::Missing };
-        if let Some(interface) = interface {
-            slot.link(interface, inherited, mode, filter)?;
+        match interface {
+            Some(interface) => slot.link(interface, inherited, mode, filter)?,
+            None => slot.program = Some(Loaded::new(name, Framing::Ethernet, filter)?),
         }
         Ok(slot)
     }

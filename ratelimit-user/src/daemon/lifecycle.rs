@@ -114,7 +114,7 @@ impl Daemon {
             local: changes,
             store,
             store_damage: damage,
-            samples: Samples::new(filter.counters()?),
+            samples: Samples::new(Vec::new()),
             filter,
             attachments: Attachments::new(instance),
             socket: Socket::bind(instance, lock)?,
@@ -125,6 +125,8 @@ impl Daemon {
         daemon.store_damage.iter().for_each(|damage| error!("{damage}"));
         let notes = installed?;
         daemon.filter.commit_pins()?;
+        // Only now do the adopted counters have their rules' names.
+        daemon.samples = Samples::new(daemon.filter.counters()?);
         loaded.keep_copies();
         daemon.lists = std::mem::take(&mut loaded.reports);
         drop(loaded);
