@@ -107,7 +107,8 @@ impl Socket {
 
 async fn receive(stream: &mut UnixStream) -> Result<Request> {
     let mut line = Vec::new();
-    let mut reader = BufReader::new(stream.take(MAX_REQUEST as u64 + 1));
+    // A small buffer, since there can be many clients.
+    let mut reader = BufReader::with_capacity(1024, stream.take(MAX_REQUEST as u64 + 1));
     timeout(TIME_TO_ASK, reader.read_until(b'\n', &mut line))
         .await
         .map_err(|_| anyhow!("no request arrived within {}s", TIME_TO_ASK.as_secs()))??;

@@ -21,7 +21,7 @@ use crate::{
     config::Config,
     control::{Guard, InstanceLock, Socket, group_id},
     host::{self, Interfaces, Notifications, prerequisites},
-    kernel::{Filter, Options},
+    kernel::{Filter, LoadedLists, Options},
     lists::{self, Occasion},
     places::BPF_FS,
     store::{Changes, Opened, Store},
@@ -121,7 +121,8 @@ impl Daemon {
             launch,
         };
         daemon.socket.admit(group)?;
-        let installed = daemon.install(daemon.config.clone(), daemon.host.clone(), &loaded, guard);
+        let lists = (&loaded.lists, LoadedLists::new(&loaded.lists)?);
+        let installed = daemon.install(daemon.config.clone(), daemon.host.clone(), lists, guard);
         daemon.store_damage.iter().for_each(|damage| error!("{damage}"));
         let notes = installed?;
         daemon.filter.commit_pins()?;

@@ -17,8 +17,9 @@ use crate::{
     config::Config,
     control::{Guard, group_id},
     host::{self, Notifications},
-    lists::{self, Loaded, Occasion},
-    policy::{HostFacts, Inputs},
+    kernel::LoadedLists,
+    lists::{self, Occasion},
+    policy::{HostFacts, Inputs, Lists},
     report::LoadedConfig,
 };
 
@@ -28,15 +29,15 @@ impl Daemon {
         &mut self,
         config: Arc<Config>,
         host: HostFacts,
-        loaded: &Loaded,
+        (lists, tables): (&Lists, LoadedLists),
         guard: Guard,
     ) -> Result<Vec<String>> {
         let mut local = self.local.clone();
         let mut notes = local.reconcile(&config, clock::now());
         let inputs = Inputs { config: &config, local: &local, host: &host, fleet: &self.fleet };
         let policy = inputs.policy(clock::now());
-        let prepared = self.filter.prepare(&policy, Some(&loaded.lists))?;
-        ssh_guard::check(guard, &self.filter, &prepared, &policy, Some(&loaded.lists))?;
+        let prepared = self.filter.prepare_loaded(&policy, Some(tables))?;
+        ssh_guard::check(guard, &self.filter, &prepared, &policy, Some(lists))?;
         let plan = self.attachments.plan(&config, &mut self.filter)?;
         self.filter.apply(prepared)?;
 
@@ -99,18 +100,19 @@ impl Handle {
 
     async fn load_and_install(&self, guard: Guard, by: String) -> Result<LoadedConfig> {
         let launch = self.with(|daemon| Ok(daemon.launch.clone())).await?;
-        let (config, group, host, loaded) = in_background(move || {
+        let (config, group, host, loaded, tables) = in_background(move || {
             let config = launch.read_config()?;
             let group = config.group.as_deref().map(group_id).transpose()?;
             let host = host::facts()?;
             let copies = launch.instance.list_copies();
             let loaded = lists::load(&config, &host, Occasion::Reload(&copies))?;
-            Ok((config, group, host, loaded))
+            let tables = LoadedLists::new(&loaded.lists)?;
+            Ok((config, group, host, loaded, tables))
         })
         .await?;
         let installed = self.with(move |daemon| {
             let mut notes = daemon.left_for_later(&config);
-            notes.extend(daemon.install(Arc::new(config), host, &loaded, guard)?);
+            notes.extend(daemon.install(Arc::new(config), host, (&loaded.lists, tables), guard)?);
             daemon.lists = loaded.reports.clone();
             daemon.socket.admit(group)?;
             Ok((notes, loaded))
@@ -145,16 +147,19 @@ impl Handle {
         }
         let (facts, copies) = (host.clone(), launch.instance.list_copies());
         let rebuilt = in_background(move || {
-            let rebuild = || lists::load(&config, &facts, Occasion::Rebuild(&copies, &reports));
-            (!config.deny.files.is_empty()).then(rebuild).transpose()
+            if config.deny.files.is_empty() {
+                return Ok(None);
+            }
+            let loaded = lists::load(&config, &facts, Occasion::Rebuild(&copies, &reports))?;
+            Ok(Some((LoadedLists::new(&loaded.lists)?, loaded.reports)))
         });
-        let rebuilt = rebuilt.await?;
+        let (tables, reports) = rebuilt.await?.unzip();
         self.with(move |daemon| {
             let policy = Inputs { host: &host, ..daemon.inputs() }.policy(clock::now());
-            let prepared = daemon.filter.prepare(&policy, rebuilt.as_ref().map(|it| &it.lists))?;
+            let prepared = daemon.filter.prepare_loaded(&policy, tables)?;
             daemon.filter.apply(prepared)?;
             daemon.host = host;
-            if let Some(Loaded { reports, .. }) = rebuilt {
+            if let Some(reports) = reports {
                 for list in reports.iter().filter(|list| !daemon.lists.contains(list)) {
                     info!("the host's addresses changed: {}", logging::one_line(list));
                 }

@@ -93,8 +93,7 @@ pub fn native_mode(interface: &Interface) -> Vec<Finding> {
         return vec![Finding::warning(
             "driver",
             format!("the driver of {name} ({driver}) is not known to have native XDP"),
-            "generic mode works, at a higher cost per packet; if the interface is stacked on a \
-             network card, protect that instead",
+            "if it is stacked on a network card, protect the card instead",
         )];
     }
     vec![

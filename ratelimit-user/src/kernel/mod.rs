@@ -19,7 +19,7 @@ pub use ratelimit_common::outcome::{Outcome, Reason};
 pub use self::{
     filter::{Filter, Options},
     program::{Framing, Program},
-    publish::Prepared,
+    publish::{LoadedLists, Prepared},
     read::*,
     simulation::{Arrival, Judgement, Simulation},
     tap::{Sample, TapOptions, TapReader},

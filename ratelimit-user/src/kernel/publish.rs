@@ -38,9 +38,18 @@ pub(super) struct InForce {
     pub lists: Arc<LoadedLists>,
 }
 
-pub(super) struct LoadedLists {
-    pub words: MapData,
+/// Lists in the kernel's memory, which no packet sees until a policy that has them is applied.
+pub struct LoadedLists {
+    pub(super) words: MapData,
     layout: ListLayout,
+}
+
+impl LoadedLists {
+    /// The slow part of preparing a policy. It needs no filter, so it can run on another thread.
+    pub fn new(lists: &Lists) -> Result<Self> {
+        let ListTables { words, layout } = ListTables::compile(lists);
+        Ok(Self { words: word_array("lists", &words)?, layout })
+    }
 }
 
 pub struct Prepared {
@@ -58,11 +67,16 @@ impl Prepared {
 impl Filter {
     /// `None` keeps the lists that are loaded. Changes no verdict.
     pub fn prepare(&mut self, policy: &Policy, lists: Option<&Lists>) -> Result<Prepared> {
+        self.prepare_loaded(policy, lists.map(LoadedLists::new).transpose()?)
+    }
+
+    pub fn prepare_loaded(
+        &mut self,
+        policy: &Policy,
+        lists: Option<LoadedLists>,
+    ) -> Result<Prepared> {
         let lists = match lists {
-            Some(lists) => {
-                let ListTables { words, layout } = ListTables::compile(lists);
-                Arc::new(LoadedLists { words: word_array("lists", &words)?, layout })
-            }
+            Some(lists) => Arc::new(lists),
             None => self.in_force.as_ref().context("no lists are loaded")?.lists.clone(),
         };
         let ids = self.slots.plan(policy, self.bank())?;
