@@ -11,6 +11,7 @@ use nix::{
         statvfs::FsFlags,
         utsname::uname,
     },
+    unistd::{getpid, getppid},
 };
 
 use super::Finding;
@@ -103,7 +104,7 @@ pub fn mount_bpf_file_system() -> Result<bool> {
 /// Whether this process has mounts of its own, as under `ip netns exec`, that end with it.
 pub fn mounts_are_private() -> bool {
     let namespace = |process| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
-    namespace("self").zip(namespace("1")).is_some_and(|(own, init)| own != init)
+    namespace(getpid()).zip(namespace(getppid())).is_some_and(|(own, parents)| own != parents)
 }
 
 #[cfg(test)]
