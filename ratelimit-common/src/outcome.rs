@@ -80,12 +80,6 @@ impl Verdict {
         self != Self::PASS
     }
 
-    /// Whether a limit gave it, so that the source has a record to count it in.
-    #[inline(always)]
-    pub fn is_by_limit(self) -> bool {
-        self.0.wrapping_sub(1) <= Reason::Total as u8
-    }
-
     /// Whether the source's own limit gave it.
     #[inline(always)]
     pub fn is_by_own_limit(self) -> bool {
@@ -139,6 +133,23 @@ impl CounterId {
     #[inline(always)]
     pub fn is_drop(self) -> bool {
         !self.0.is_multiple_of(Self::PER_RULE)
+    }
+
+    /// Whether a limit gives this outcome, so that the source has a record to count it in.
+    #[inline(always)]
+    pub fn has_record(self) -> bool {
+        self.0 >= Self::PER_RULE && self.0 % Self::PER_RULE <= 3 * (Reason::Total as u16 + 1)
+    }
+
+    /// The form in which it crosses BPF function calls.
+    #[inline(always)]
+    pub fn bits(self) -> u16 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn from_bits(bits: u16) -> Self {
+        Self(bits)
     }
 
     /// Whether the packet is really dropped.

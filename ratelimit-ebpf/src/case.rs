@@ -2,15 +2,16 @@
 
 use aya_ebpf::bindings::xdp_md;
 use ratelimit_common::{
-    outcome::{Reason, Verdict},
-    policy::{Bank, Generation},
+    outcome::Verdict,
+    policy::Generation,
     state::{SourceKey, Tier},
     time::{Moment, Tick},
 };
 
 use crate::{
-    cache::{Hit, Slot},
+    cache::{Slot, fill::Hold},
     clock::Clock,
+    maps,
     packet::{Packet, own_connection::is_own_connection},
 };
 
@@ -28,32 +29,15 @@ pub struct Case {
     pub key: SourceKey,
     /// The first override that covers the source.
     pub overrides: u32,
-    /// The cache has an entry for these packets, if an expired one.
+    pub has_hold: u8,
+    /// The cache's entry for these packets counts for their record, and is square with it.
+    pub is_settled: u8,
+    /// That entry was a drop, so the source is known to be over its limit.
     pub was_dropped: u8,
     /// The source's own limit dropped it, in a rule that bans.
     pub earns_strike: u8,
     pub on_probation: u8,
     connection: u8,
-}
-
-/// How long packets like this one will be dropped.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Hold {
-    pub nanos: u64,
-    /// Shorter packets may still pass.
-    pub min_len: u32,
-    /// The limit loses no tokens if the hold lasts into the next tick.
-    pub may_overrun: u8,
-    /// A pass if there is no hold. A packet that takes a flooder's last token leaves one too.
-    pub verdict: Verdict,
-}
-
-impl Hold {
-    #[inline(always)]
-    pub fn longest(reason: Reason) -> Self {
-        Self { nanos: u64::MAX, min_len: 0, may_overrun: 0, verdict: Verdict::drop(reason) }
-    }
 }
 
 const UNASKED: u8 = 0;
@@ -62,14 +46,20 @@ const FOREIGN: u8 = 2;
 
 impl Case {
     #[inline(always)]
-    pub fn open(&mut self, generation: Generation, slot: Slot, hit: &Hit, tick: Tick) {
+    pub fn open(&mut self, generation: Generation, slot: Slot, tick: Tick) {
         (self.generation, self.slot) = (generation, slot);
         self.terms_until = Moment::NEVER;
-        self.hold.verdict = Verdict::PASS;
         self.overrides = 0;
-        self.was_dropped = hit.entry.is_some().into();
+        (self.has_hold, self.is_settled, self.was_dropped) = (0, 0, 0);
         (self.earns_strike, self.connection) = (0, UNASKED);
         self.clock.start(tick);
+    }
+
+    /// Returns the hold's verdict.
+    #[inline(always)]
+    pub fn leave(&mut self, hold: Hold) -> Verdict {
+        (self.hold, self.has_hold) = (hold, 1);
+        hold.verdict
     }
 
     #[inline(always)]
@@ -79,8 +69,8 @@ impl Case {
 
     /// Ask only for a packet that is about to be dropped: a socket lookup is dear.
     #[inline(always)]
-    pub fn is_own_connection(&mut self, ctx: *mut xdp_md, bank: &Bank) -> bool {
-        if !self.packet.may_be_reply(bank) {
+    pub fn is_own_connection(&mut self, ctx: *mut xdp_md) -> bool {
+        if !maps::control().is_some_and(|control| self.packet.may_be_reply(control)) {
             return false;
         }
         if self.connection == UNASKED {

@@ -8,7 +8,7 @@ use crate::maps::{self, setting};
 #[inline(always)]
 pub fn tick() -> Tick {
     let ticks = match maps::scene() {
-        Some(scene) => scene.now.get().0 / tick_nanos(),
+        Some(scene) => scene.now.get().0 / u64::from(tick_nanos()),
         // SAFETY: the helper has no arguments and cannot fail.
         None => unsafe { bpf_jiffies64() },
     };
@@ -16,8 +16,9 @@ pub fn tick() -> Tick {
 }
 
 #[inline(always)]
-pub fn tick_nanos() -> u64 {
-    u64::from(setting!(tick_nanos)) | 1
+pub fn tick_nanos() -> u32 {
+    // Never zero, so that dividing by it cannot panic.
+    setting!(tick_nanos) | 1
 }
 
 #[inline(always)]
@@ -29,10 +30,11 @@ pub fn precise() -> Moment {
     }
 }
 
-/// A packet's time: that of this CPU's last reading in the same tick, until somebody needs better.
+/// A packet's time: that of this CPU's first reading in the same tick, until somebody needs better.
 #[repr(C)]
 pub struct Clock {
     pub now: Moment,
+    pub tick_start: Moment,
     pub tick: Tick,
     is_precise: u32,
 }
@@ -43,8 +45,9 @@ impl Clock {
         self.is_precise = 0;
         if core::intrinsics::unlikely(self.tick != tick) || maps::scene().is_some() {
             self.tick = tick;
-            self.precise();
+            self.tick_start = self.precise();
         }
+        self.now = self.tick_start;
     }
 
     #[inline(always)]

@@ -54,6 +54,18 @@ impl Bucket<'_> {
         self.take_below(word, cost, (self.0.depth / 2).saturating_sub(cost), now)
     }
 
+    /// Right after a token was taken, takes a batch more if the bucket stays half full.
+    /// Returns how many.
+    #[inline(always)]
+    pub fn take_batch(self, word: &Word, now: Moment) -> u16 {
+        let cost = self.cost(self.0.batch.into());
+        if self.debt(word.get(), now) + cost > self.0.depth / 2 {
+            return 0;
+        }
+        word.add(cost);
+        self.0.batch
+    }
+
     #[inline(always)]
     pub fn refund(self, word: &Word, tokens: u32) {
         word.add(self.cost(tokens).wrapping_neg());

@@ -49,7 +49,9 @@ pub struct Meter {
     count_bits: u8,
     /// Buckets: how many ticks of the kernel's clock the burst covers, up to 255.
     burst_ticks: u8,
-    _padding: [u8; 4],
+    /// Buckets: how many tokens a CPU may take in advance.
+    batch: u16,
+    _padding: u16,
 }
 
 impl Meter {
@@ -64,6 +66,20 @@ impl Meter {
         let parameters = [algorithm.0.into(), meter.span, meter.fraction.into(), meter.burst];
         let hash = parameters.into_iter().fold(meter.shift.into(), |hash, it| mix(hash ^ it));
         Self { algorithm, version: (hash >> 32) as u32, ..meter }
+    }
+
+    /// Lets each of `cpus` CPUs take a tick's worth of tokens in advance, but all of them together
+    /// less than 1% of the burst. Where that is only a few, it is not worth it.
+    pub fn with_batches(self, cpus: u32, tick: u64) -> Self {
+        const FEW: u64 = 16;
+        let in_a_tick = (tick << self.shift) / self.span.max(1);
+        let batch = in_a_tick.min(self.burst / 128 / u64::from(cpus.max(1))).min(1024);
+        Self { batch: if self.is_bucket() && batch >= FEW { batch as u16 } else { 0 }, ..self }
+    }
+
+    #[inline(always)]
+    pub fn has_batches(&self) -> bool {
+        self.batch != 0
     }
 
     #[inline(always)]

@@ -18,9 +18,25 @@ use crate::{meter::Meter, opaque::element, report::Tap, shared::Shared};
 #[derive(Zeroable)]
 pub struct Control {
     pub generation: Shared<Generation>,
-    _line: [u64; 7],
+    pub own_ports: Shared<PortRange>,
+    _line: [u64; 6],
     pub banks: [Bank; 2],
     pub tap: Tap,
+}
+
+/// The local ports of connections that this host opens.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct PortRange {
+    pub first: u32,
+    pub len: u32,
+}
+
+impl PortRange {
+    #[inline(always)]
+    pub fn contains(self, port: u16) -> bool {
+        u32::from(port).wrapping_sub(self.first) < self.len
+    }
 }
 
 /// Read once for each packet: the bank in use, the features that the fast path must mind, and
@@ -56,8 +72,6 @@ pub const MAX_METERS: usize = 8192;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Bank {
-    /// The ephemeral ports, as the first and their number.
-    pub own_ports: [u32; 2],
     /// The word array of `entries` and `gateways`.
     pub entries_slot: TableSlot,
     /// The word array of `listed` and `destinations`, which outlives many generations.
@@ -90,11 +104,6 @@ impl Bank {
     #[inline(always)]
     pub fn rule(&self, position: u32) -> &Rule {
         element(&self.rules, position)
-    }
-
-    #[inline(always)]
-    pub fn is_own_port(&self, port: u16) -> bool {
-        u32::from(port).wrapping_sub(self.own_ports[0]) < self.own_ports[1]
     }
 }
 

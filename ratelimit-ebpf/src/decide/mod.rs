@@ -5,7 +5,7 @@ mod lists;
 
 use core::intrinsics::{likely, unlikely};
 
-use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
+use aya_ebpf::bindings::xdp_md;
 use ratelimit_common::{
     address::Family,
     outcome::{CounterId, Effect, Reason, Verdict},
@@ -15,8 +15,8 @@ use ratelimit_common::{
 
 use self::lists::Listing;
 use crate::{
-    cache::{Hit, remember},
-    case::{Case, Hold},
+    cache::fill::{Hold, remember},
+    case::Case,
     limit::apply_limits,
     maps,
     report::counters,
@@ -24,36 +24,32 @@ use crate::{
 
 /// Returns the counter that the packet belongs in, which holds the verdict.
 #[inline(always)]
-pub fn decide(ctx: &XdpContext, case: &mut Case, bank: &Bank, hit: &Hit) -> Option<CounterId> {
-    // A cached drop gets here only if the packet may be a reply.
-    if unlikely(hit.live) {
-        let spared = hit.spares_own_connections() && case.is_own_connection(ctx.ctx, bank);
-        return match hit.take_drop(|| spared) {
-            Some(counter) => Some(counter),
-            None => Some(CounterId::passed(hit.entry?.counter.get().rule())),
-        };
+pub fn decide(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
+    let counter = by_policy(ctx, case, bank);
+    if case.has_hold != 0 {
+        let effect = counters::effect(case.generation);
+        remember(case, CounterId::new(counter.rule(), case.hold.verdict, effect));
     }
-    by_policy(ctx.ctx, case, bank)
+    counter
 }
 
 #[inline(always)]
-fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> Option<CounterId> {
+fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
     let mut from = bank.without_from;
     match lists::look_up(case, bank, &mut from) {
-        Listing::Allowed => return Some(CounterId::passed(RuleSlot::NONE)),
+        Listing::Allowed => return CounterId::passed(RuleSlot::NONE),
         Listing::Denied => {
             let prefix = if case.packet.family == Family::IPV4 { 32 } else { finest_ipv6(case) };
             let verdict = drop_for_good(case, RuleId::NONE, prefix, Reason::Denied);
-            return Some(conclude(case, RuleSlot::NONE, verdict));
+            return counter(case, RuleSlot::NONE, verdict);
         }
         Listing::Unlisted => {}
     }
     if bans::is_banned(case) {
-        if case.is_own_connection(ctx, bank) {
-            return Some(CounterId::passed(RuleSlot::NONE));
-        }
-        case.hold = Hold::longest(Reason::Banned);
-        return Some(conclude(case, RuleSlot::NONE, case.hold.verdict));
+        let spared = case.is_own_connection(ctx);
+        let verdict =
+            if spared { Verdict::PASS } else { case.leave(Hold::longest(Reason::Banned)) };
+        return counter(case, RuleSlot::NONE, verdict);
     }
 
     let (mut enforcing, mut dry) = (DEFAULT_RULE, DEFAULT_RULE);
@@ -70,22 +66,23 @@ fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> Option<CounterId
     let enforces = bank.rule(enforcing).dry_run == 0;
     if likely(dry >= enforcing && enforces) {
         let verdict = by_rule(ctx, case, bank, enforcing);
-        return Some(conclude(case, slot, verdict));
+        return counter(case, slot, verdict);
     }
 
     // A dry rule must see every packet, so nothing is cached here.
-    case.was_dropped = 0;
+    case.slot.ignore_entry();
     let would = by_rule(ctx, case, bank, dry);
     let verdict = if enforces { by_rule(ctx, case, bank, enforcing) } else { Verdict::PASS };
+    case.has_hold = 0;
     let dry_slot = bank.rule(dry).id.slot();
     if would.drops() {
         if !verdict.drops() {
-            return Some(CounterId::new(dry_slot, would, Effect::WouldDrop));
+            return CounterId::new(dry_slot, would, Effect::WouldDrop);
         }
         let too = CounterId::new(dry_slot, would, Effect::WouldDropToo);
         counters::count(maps::cpu(), too, case.packet.len);
     }
-    Some(CounterId::new(slot, verdict, counters::effect(case.generation)))
+    counter(case, slot, verdict)
 }
 
 #[inline(always)]
@@ -102,9 +99,10 @@ fn by_rule(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> Ver
         if unlikely(case.earns_strike != 0) {
             // SAFETY: the pointer is valid for the call.
             unsafe { bans::strike(case, position) };
+            case.earns_strike = 0;
         }
         return verdict;
-    } else if rule.action == Action::DROP && !case.is_own_connection(ctx, bank) {
+    } else if rule.action == Action::DROP && !case.is_own_connection(ctx) {
         Reason::Rule
     } else {
         return Verdict::PASS;
@@ -117,8 +115,7 @@ fn by_rule(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> Ver
 #[inline(always)]
 fn drop_for_good(case: &mut Case, rule: RuleId, prefix: u8, reason: Reason) -> Verdict {
     case.key = SourceKey::new(rule, case.packet.family, case.packet.source, prefix);
-    case.hold = Hold::longest(reason);
-    case.hold.verdict
+    case.leave(Hold::longest(reason))
 }
 
 #[inline(always)]
@@ -127,12 +124,6 @@ fn finest_ipv6(case: &Case) -> u8 {
 }
 
 #[inline(always)]
-fn conclude(case: &Case, slot: RuleSlot, verdict: Verdict) -> CounterId {
-    let effect = counters::effect(case.generation);
-    if case.hold.verdict.drops() {
-        let counter: u16 = bytemuck::cast(CounterId::new(slot, case.hold.verdict, effect));
-        // SAFETY: the pointer is valid for the call.
-        unsafe { remember(case, counter.into()) };
-    }
-    CounterId::new(slot, verdict, effect)
+fn counter(case: &Case, slot: RuleSlot, verdict: Verdict) -> CounterId {
+    CounterId::new(slot, verdict, counters::effect(case.generation))
 }

@@ -39,7 +39,7 @@ pub fn admit(
     let budgeted = budget.is_set() && !named;
 
     let mut came_back = false;
-    if unlikely(flood) && budgeted && case.was_dropped == 0 {
+    if unlikely(flood) && budgeted && !case.slot.has_entry() {
         let sieve = sieve(state, &case.key)?;
         came_back = sieve.is_recent();
         if !came_back && !sieve.is_known(Epoch::at(case.clock.now)) {

@@ -19,8 +19,8 @@ use ratelimit_common::{
 
 use self::charge::Charge;
 use crate::{
-    cache::LONGEST_HOLD_ON_PROBATION,
-    case::{Case, Hold},
+    cache::fill::{Hold, LONGEST_HOLD_ON_PROBATION, settle},
+    case::Case,
     maps::{self, Words},
     report::log::log_limited,
 };
@@ -45,18 +45,23 @@ fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
     }
     case.key = SourceKey::new(rule.id, case.packet.family, case.packet.source, terms.prefix);
     let Some((record, tier)) = admission::admit(case, bank, rule, terms.named) else {
-        let spared = case.is_own_connection(ctx, bank);
+        let spared = case.is_own_connection(ctx);
         return Some(if spared { Verdict::PASS } else { Verdict::drop(Reason::NewSource) });
     };
     case.on_probation = tier as u8;
-    if case.was_dropped != 0 {
-        case.slot.settle(record, &case.key);
-    }
-
     let (packets, bytes) = (bank.meter(meters.packets), bank.meter(meters.bytes));
+    let unused = settle(case, record);
+    if unused != 0 && packets.has_batches() {
+        Bucket(packets).refund(&record.buckets.first, unused.into());
+    }
     if !restart(case, &record.buckets, Buckets::version_of(packets, bytes)) {
         return Some(Verdict::PASS);
     }
+    // Tokens are taken in advance only from a source's sole limit, and only if it sends fast.
+    let batches = packets.has_batches()
+        && !(bytes.is_set() || shared)
+        && (case.is_settled != 0
+            || !Bucket(packets).is_full(&record.buckets.first, case.clock.now));
     let packets = Charge::new(packets, &record.buckets.first, Kind::PacketCells, 1);
     let bytes = Charge::new(bytes, &record.buckets.second, Kind::ByteCells, case.packet.len);
     let verdict = if let Err(wait) = packets.take(case) {
@@ -79,19 +84,20 @@ fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
 
     let bans = rule.strikes != MeterId::NONE;
     if likely(!verdict.drops()) {
-        record.passed.add(1);
-        if case.was_dropped != 0 && !bans {
+        let prepaid = if batches { prepay(case, packets.meter, record) } else { 0 };
+        record.passed.add(1 + u64::from(prepaid));
+        if case.was_dropped != 0 && prepaid == 0 && !bans {
             hold_if_spent(case, packets.meter, record);
         }
-    } else if case.is_own_connection(ctx, bank) {
+    } else if case.is_own_connection(ctx) {
         record.passed.add(1);
-        case.hold.verdict = Verdict::PASS;
+        case.has_hold = 0;
         return Some(Verdict::PASS);
     } else {
         note_drop(case, record, verdict);
         if bans && verdict.is_by_own_limit() {
             // Each of these drops counts towards the ban, so none may be cached.
-            case.hold.verdict = Verdict::PASS;
+            case.has_hold = 0;
             case.earns_strike = 1;
         }
     }
@@ -140,9 +146,23 @@ fn restart(case: &Case, buckets: &Buckets, version: u32) -> bool {
 
 #[inline(always)]
 fn hold(case: &mut Case, reason: Reason, meter: &Meter, Wait(nanos): Wait) -> Verdict {
-    let may_overrun = meter.tolerates_a_late_tick().into();
-    case.hold = Hold { nanos, may_overrun, ..Hold::longest(reason) };
-    case.hold.verdict
+    // Rounding up is safe only for a source that is known to be over its limit.
+    let overrun = case.was_dropped & u8::from(meter.tolerates_a_late_tick());
+    case.leave(Hold { nanos, overrun, ..Hold::longest(reason) })
+}
+
+/// Takes tokens for the packets to come, once the cache has an entry that can keep them.
+#[inline(always)]
+fn prepay(case: &mut Case, meter: &Meter, record: &Record) -> u16 {
+    if case.is_settled == 0 {
+        case.leave(Hold::passes(0));
+        return 0;
+    }
+    let prepaid = Bucket(meter).take_batch(&record.buckets.first, case.clock.now);
+    if prepaid != 0 {
+        case.leave(Hold::passes(prepaid));
+    }
+    prepaid
 }
 
 /// Saves a flooder's next packet the way here.

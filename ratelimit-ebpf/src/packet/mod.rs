@@ -6,6 +6,7 @@ pub mod own_connection;
 mod transport;
 
 use aya_ebpf::{bindings::xdp_md, helpers::bpf_xdp_get_buff_len, programs::XdpContext};
+use bytemuck::Zeroable;
 use core::intrinsics::{likely, unlikely};
 use network_types::{
     eth::{EthHdr, EtherType},
@@ -13,7 +14,7 @@ use network_types::{
 };
 use ratelimit_common::{
     address::{Address, Family},
-    policy::{Bank, Shape, Transport},
+    policy::{Control, Shape, Transport},
 };
 
 use self::cursor::Cursor;
@@ -42,6 +43,7 @@ const QUICK: bool = true;
 const THOROUGH: bool = false;
 
 #[repr(C)]
+#[derive(Zeroable)]
 pub struct Packet {
     pub source: Address,
     pub destination: Address,
@@ -56,8 +58,13 @@ pub struct Packet {
 
 impl Packet {
     #[inline(always)]
+    pub fn parse_quickly(&mut self, ctx: &XdpContext) -> bool {
+        likely(self.parse_frame::<QUICK>(ctx) == Parsed::Ip)
+    }
+
+    #[inline(always)]
     pub fn parse(&mut self, ctx: &XdpContext) -> Parsed {
-        if likely(self.parse_frame::<QUICK>(ctx) == Parsed::Ip) {
+        if self.parse_quickly(ctx) {
             return Parsed::Ip;
         }
         // SAFETY: both pointers are valid for the call.
@@ -98,8 +105,8 @@ impl Packet {
 
     /// The cheap test before a socket lookup.
     #[inline(always)]
-    pub fn may_be_reply(&self, bank: &Bank) -> bool {
-        unlikely(bank.is_own_port(self.port))
+    pub fn may_be_reply(&self, control: &Control) -> bool {
+        unlikely(control.own_ports.get().contains(self.port))
             && (self.transport == Transport::new(Transport::TCP, Shape::Plain)
                 || self.transport == Transport::new(Transport::UDP, Shape::Plain))
     }
@@ -127,7 +134,7 @@ pub fn frame_len(ctx: &XdpContext) -> u32 {
 fn skip_link_layer<const QUICK: bool>(cursor: &mut Cursor) -> Option<u16> {
     const NOT_IP: Option<u16> = Some(0);
     if unlikely(setting!(raw_ip) != 0) {
-        return match cursor.peek::<u8>().map(|first| first >> 4) {
+        return match cursor.peek::<[u8; 2]>().map(|start| start[0] >> 4) {
             Some(4) => Some(EtherType::Ipv4 as u16),
             Some(6) => Some(EtherType::Ipv6 as u16),
             _ => NOT_IP,

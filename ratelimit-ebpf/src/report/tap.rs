@@ -21,15 +21,14 @@ use crate::{
 
 #[inline(always)]
 pub fn offer(ctx: &XdpContext, counter: CounterId, packet: &Packet) {
-    let counter: u16 = bytemuck::cast(counter);
     // SAFETY: the context is the kernel's.
-    unsafe { tap_frame(ctx.ctx, counter.into(), Tap::source_hash(packet.source)) };
+    unsafe { tap_frame(ctx.ctx, counter.bits().into(), Tap::source_hash(packet.source)) };
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub unsafe extern "C" fn tap_frame(ctx: *mut xdp_md, counter: u32, source_hash: u32) -> u32 {
-    copy(&XdpContext::new(ctx), bytemuck::cast(counter as u16), source_hash).is_some().into()
+    copy(&XdpContext::new(ctx), CounterId::from_bits(counter as u16), source_hash).is_some().into()
 }
 
 #[inline(always)]

@@ -11,17 +11,18 @@ use ratelimit_common::{
     time::SECOND,
 };
 
+use super::Target;
 use crate::{clock::nanos, policy::Quota, value::Algorithm};
 
 pub struct MeterTable {
-    tick: Duration,
+    target: Target,
     meters: Vec<Meter>,
     ids: HashMap<Quota, MeterId>,
 }
 
 impl MeterTable {
-    pub fn new(tick: Duration) -> Self {
-        Self { tick, meters: vec![Meter::zeroed()], ids: HashMap::default() }
+    pub fn new(target: Target) -> Self {
+        Self { target, meters: vec![Meter::zeroed()], ids: HashMap::default() }
     }
 
     pub fn id(&mut self, quota: Option<Quota>) -> Result<MeterId> {
@@ -37,7 +38,9 @@ impl MeterTable {
         let id = MeterId(self.meters.len() as u16);
         let Quota { count, period, burst, .. } = quota;
         let algorithm = algorithm(quota.algorithm);
-        self.meters.push(Meter::new(algorithm, count, nanos(period), burst, nanos(self.tick)));
+        let tick = nanos(self.target.tick);
+        let meter = Meter::new(algorithm, count, nanos(period), burst, tick);
+        self.meters.push(meter.with_batches(self.target.cpus, tick));
         self.ids.insert(quota, id);
         Ok(id)
     }

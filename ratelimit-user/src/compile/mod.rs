@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 use ratelimit_common::{
     meter::Meter,
-    policy::{self as compiled, Bank, Generation, MAX_RULES, Meters, RuleId},
+    policy::{self as compiled, Bank, Generation, MAX_RULES, Meters, PortRange, RuleId},
 };
 
 use self::meters::MeterTable;
@@ -34,6 +34,7 @@ const LOG_LINES: (u64, u64) = (20, 2);
 #[derive(Clone, Copy)]
 pub struct Target {
     pub tick: Duration,
+    pub cpus: u32,
     pub max_sources: u32,
 }
 
@@ -43,6 +44,7 @@ pub struct Compiled {
     pub words: Vec<u64>,
     /// For the [`Generation`].
     pub flags: u64,
+    pub own_ports: PortRange,
     pub uses_sliding_window: bool,
 }
 
@@ -56,7 +58,7 @@ pub fn compile(
     let named = &policy.rules[..policy.rules.len().saturating_sub(1)];
     ensure!(named.len() <= MAX_RULES, "there are more than {MAX_RULES} rules; merge some");
     let mut bank: Box<Bank> = bytemuck::zeroed_box();
-    let mut meters = MeterTable::new(target.tick);
+    let mut meters = MeterTable::new(target);
 
     for ((position, rule), &id) in positioned(policy).zip(ids) {
         bank.rules[position] = compile_rule(rule, id, &mut meters)?;
@@ -69,9 +71,10 @@ pub fn compile(
     bank.entries = entries::compile(policy, &mut meters, &mut words)?;
     bank.gateways = entries::gateways(&policy.gateways, &mut words);
 
-    if let Some(ports) = &policy.own_ports {
-        bank.own_ports = [u32::from(*ports.start()), ports.len() as u32];
-    }
+    let own_ports = (policy.own_ports.clone()).map_or_else(PortRange::default, |ports| PortRange {
+        first: u32::from(*ports.start()),
+        len: ports.len() as u32,
+    });
     let evictions = u64::from(target.max_sources / 4);
     bank.eviction_budget = per_second(evictions, evictions, target.tick);
     bank.log_budget = per_second(LOG_LINES.1, LOG_LINES.0, target.tick);
@@ -84,13 +87,13 @@ pub fn compile(
         | flag(Generation::DRY_RUN, policy.dry_run);
     let sliding = |meter: &Meter| meter.algorithm == meters::algorithm(Algorithm::SlidingWindow);
     let uses_sliding_window = meters.all().iter().any(sliding);
-    Ok(Compiled { bank, words, flags, uses_sliding_window })
+    Ok(Compiled { bank, words, flags, own_ports, uses_sliding_window })
 }
 
 /// Fails where [`compile`] would, and needs no kernel.
 pub fn check(policy: &Policy, lists: &Lists, max_sources: u32) -> Result<()> {
     let ids = vec![RuleId::NONE; policy.rules.len()];
-    let target = Target { tick: crate::clock::tick(), max_sources };
+    let target = Target { tick: crate::clock::tick(), cpus: 1, max_sources };
     compile(policy, &ids, &ListTables::compile(lists).layout, target).map(drop)
 }
 

@@ -35,7 +35,7 @@ fn compiled(matches: Vec<Match>, entries: Vec<Entry>, lists: &ListTables) -> Com
     let ids = vec![RuleId::NONE; rules.len()];
     let (overrides, gateways) = (Vec::new(), Vec::new());
     let policy = Policy { rules, overrides, entries, dry_run: false, own_ports: None, gateways };
-    let target = Target { tick: Duration::from_millis(4), max_sources: 1024 };
+    let target = Target { tick: Duration::from_millis(4), cpus: 2, max_sources: 1024 };
     compile(&policy, &ids, &lists.layout, target).unwrap()
 }
 

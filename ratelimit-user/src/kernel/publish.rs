@@ -80,7 +80,11 @@ impl Filter {
             None => self.in_force.as_ref().context("no lists are loaded")?.lists.clone(),
         };
         let ids = self.slots.plan(policy, self.bank())?;
-        let target = Target { tick: self.sizes.tick, max_sources: self.sizes.sources };
+        let target = Target {
+            tick: self.sizes.tick,
+            cpus: self.sizes.cpus,
+            max_sources: self.sizes.sources,
+        };
         let compiled = compile::compile(policy, &ids, &lists.layout, target)?;
         if compiled.uses_sliding_window && self.cells.is_none() {
             self.cells =
@@ -94,7 +98,7 @@ impl Filter {
     }
 
     pub fn apply(&mut self, Prepared { compiled, next }: Prepared) -> Result<()> {
-        let Compiled { mut bank, flags, .. } = compiled;
+        let Compiled { mut bank, flags, own_ports, .. } = compiled;
         let old_lists_slot = self.bank().lists_slot;
         let new_lists =
             self.in_force.as_ref().is_none_or(|it| !Arc::ptr_eq(&it.lists, &next.lists));
@@ -117,6 +121,7 @@ impl Filter {
         let spare = 1 - current.bank();
         self.control.write(|control| &control[0].banks[spare], &*bank);
         let tap = current.0 & if self.in_force.is_some() { Generation::TAP } else { 0 };
+        self.control().own_ports.set(own_ports);
         self.publish(flags | tap | spare as u64);
 
         let in_force = self.in_force.insert(next);

@@ -133,7 +133,7 @@ impl Filter {
                 source: network(&key),
                 packets: tokens(meters[0], buckets.map(|it| &it.first), Kind::PacketCells)?,
                 bytes: tokens(meters[1], buckets.map(|it| &it.second), Kind::ByteCells)?,
-                passed: sent.passed,
+                passed: sent.passed(),
                 dropped: sent.dropped,
                 reason: sent.last_drop.reason(),
                 on_probation: record.is_some() && tier == Tier::Probation,

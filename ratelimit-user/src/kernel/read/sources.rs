@@ -52,13 +52,18 @@ pub struct Reader {
 
 #[derive(Clone, Copy)]
 pub(super) struct Sent {
-    pub passed: u64,
+    /// Negative for the passes that a record has counted in advance.
+    passed: i64,
     pub dropped: u64,
     pub last_drop: Verdict,
 }
 
 impl Sent {
     pub const NOTHING: Self = Self { passed: 0, dropped: 0, last_drop: Verdict::PASS };
+
+    pub fn passed(&self) -> u64 {
+        self.passed.try_into().unwrap_or(0)
+    }
 
     pub fn add(&mut self, later: Self) {
         self.passed += later.passed;
@@ -98,7 +103,7 @@ impl Reader {
                 RuleId::NONE => None,
                 id => Some(names.of(id)?.to_owned()),
             };
-            let Sent { passed, dropped, last_drop } = sent;
+            let (passed, Sent { dropped, last_drop, .. }) = (sent.passed(), sent);
             Some(SourceRow {
                 source: network(&key),
                 rule,
@@ -109,23 +114,20 @@ impl Reader {
         }))
     }
 
-    /// The drops that no record holds: the tallies, and what is pending in the verdict caches.
+    /// What the records do not hold: the tallies, and what is pending in the verdict caches.
     pub(super) fn unrecorded(
         &self,
         wanted: impl Fn(&SourceKey) -> bool,
     ) -> Result<HashMap<SourceKey, Sent>> {
         let mut drops = HashMap::default();
-        let mut add = |key: SourceKey, dropped, last_drop| {
+        let mut add = |key: SourceKey, sent| {
             if wanted(&key) {
-                drops.entry(key).or_insert(Sent::NOTHING).add(Sent {
-                    passed: 0,
-                    dropped,
-                    last_drop,
-                });
+                drops.entry(key).or_insert(Sent::NOTHING).add(sent);
             }
         };
         self.maps.tallies.scan(|key, tally| {
-            add(*key, tally.dropped.get(), tally.last_drop.get());
+            let (dropped, last_drop) = (tally.dropped.get(), tally.last_drop.get());
+            add(*key, Sent { dropped, last_drop, ..Sent::NOTHING });
             Ok(())
         })?;
         let sets = Mapped::<CacheSet>::new(&self.maps.cache)?;
@@ -133,8 +135,10 @@ impl Reader {
         for (entry, key) in
             sets.iter().zip(keys.iter()).flat_map(|(set, keys)| set.0.iter().zip(&keys.0))
         {
-            if let pending @ 1.. = entry.pending.get() {
-                add(key.get(), pending.into(), entry.counter.get().verdict());
+            if entry.owes_its_record() {
+                let (passed, dropped) =
+                    (-i64::from(entry.unused_passes()), entry.pending_drops().into());
+                add(key.get(), Sent { passed, dropped, last_drop: entry.counter.get().verdict() });
             }
         }
         Ok(drops)
@@ -161,7 +165,7 @@ impl Reader {
 
 impl From<&ratelimit_common::state::Record> for Sent {
     fn from(record: &ratelimit_common::state::Record) -> Self {
-        let (passed, dropped) = (record.passed.get(), record.dropped.get());
+        let (passed, dropped) = (record.passed.get() as i64, record.dropped.get());
         Self { passed, dropped, last_drop: record.last_drop.get() }
     }
 }
