@@ -7,7 +7,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 const WIDTH: i32 = 900;
-const LABELS: i32 = 370;
+const LABELS: i32 = 430;
 const LONGEST_BAR: i32 = WIDTH - LABELS - 60;
 const HEADER: i32 = 72;
 const BAR: i32 = 14;
