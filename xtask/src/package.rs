@@ -4,7 +4,8 @@ use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use xshell::{TempDir, cmd};
+use tempfile::TempDir;
+use xshell::cmd;
 
 use crate::host::Host;
 use crate::host::packages::Purpose;
@@ -44,7 +45,7 @@ impl<'a> Tree<'a> {
         let packages = ["-p", "ratelimit-user", "-p", "ratelimit-manuals"];
         let built = host.build(&[&["--locked", "--profile", profile], &packages[..]].concat())?;
         let sh = &host.sh;
-        let root = sh.create_temp_dir()?;
+        let root = tempfile::tempdir()?;
         let folder = |path| sh.create_dir(root.path().join(path));
 
         sh.copy_file(built.program("ratelimit")?, folder("usr/bin")?)?;
@@ -80,6 +81,8 @@ impl<'a> Tree<'a> {
         let name = format!("ratelimit-{VERSION}-{ARCH}-linux");
         let (root, tarball) = (self.root.path(), folder.join(format!("{name}.tar.gz")));
         cmd!(self.host.sh, "tar -czf {tarball} -C {root} --transform=s/^usr/{name}/")
+            // zsh looks in a folder of another name there.
+            .arg("--transform=s/vendor-completions/site-functions/")
             .args(["--owner=root", "--group=root", "--sort=name", "usr"])
             .quiet()
             .run()?;
@@ -90,7 +93,7 @@ impl<'a> Tree<'a> {
     fn libraries(&self) -> Result<String> {
         let (sh, root) = (&self.host.sh, self.root.path());
         // dpkg-shlibdeps insists on running in a source package.
-        let source = sh.create_temp_dir()?;
+        let source = tempfile::tempdir()?;
         let _in_source = sh.push_dir(source.path());
         sh.write_file("debian/control", "")?;
         let found = cmd!(sh, "dpkg-shlibdeps -O {root}/usr/bin/ratelimit").read()?;

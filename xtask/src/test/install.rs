@@ -16,7 +16,7 @@ const LIBRARY_CRATES: [&str; 2] = ["ratelimit-common", "ratelimit-lab"];
 /// Debug builds throughout: it is the packaging that is under test.
 pub fn run(host: &Host) -> Result<()> {
     host.install(&[Purpose::Lab])?;
-    let scratch = host.sh.create_temp_dir()?;
+    let scratch = tempfile::tempdir()?;
     let tree = Tree::build(host, "dev")?;
     under_systemd(host, &tree, scratch.path())?;
 
@@ -52,7 +52,9 @@ fn from_crates(host: &Host, prefix: &Path) -> Result<()> {
     let package = host.cargo().args(["package", "--no-verify", "--allow-dirty", "--target-dir"]);
     package.arg(prefix).args(names().flat_map(|name| ["-p", name])).run()?;
     for name in names() {
-        cmd!(host.sh, "tar -xf {prefix}/package/{name}-{VERSION}.crate -C {prefix}").run()?;
+        // A crate's files all have one fixed date, which would hide a change from cargo.
+        cmd!(host.sh, "tar --touch -xf {prefix}/package/{name}-{VERSION}.crate -C {prefix}")
+            .run()?;
     }
     // The unpacked libraries stand in for the registry's.
     let patch = |name| format!("--config=patch.crates-io.{name}.path='{name}-{VERSION}'");

@@ -65,7 +65,7 @@ impl<'a> Guest<'a> {
     /// exit code to /dev/vport0p2, and powers off.
     fn boot(&self, main: &str) -> Result<u8> {
         let sh = &self.host.sh;
-        let scratch = sh.create_temp_dir()?;
+        let scratch = tempfile::tempdir()?;
         let _in_scratch = sh.push_dir(scratch.path());
         self.files.script("main", main)?;
         self.files.pack(&scratch.path().join("initramfs"))?;
