@@ -6,6 +6,7 @@ mod dns;
 mod fixtures;
 mod options;
 mod packets;
+mod replay;
 mod report;
 mod rig;
 mod server;
@@ -33,6 +34,7 @@ fn main() -> Result<()> {
         let (name, report) = match part {
             Part::Packets => ("packets", packets::run(&options)?),
             Part::Commands => ("commands", commands::run(&options)?),
+            Part::Replay => ("replay", replay::run(&options)?),
             Part::Dns => ("dns", dns::run(&options)?),
         };
         if report.is_empty() {

@@ -35,6 +35,8 @@ pub enum Part {
     Packets,
     /// Time and memory of the daemon and its commands
     Commands,
+    /// Speed and memory of `replay` and `suggest`
+    Replay,
     /// A DNS server under floods, beside nftables and iptables
     Dns,
 }

@@ -16,4 +16,6 @@ pub use limiter::{Counters, Limiter};
 pub use net::{Addresses, Family, Framing, Wire, WireOptions, tunnel};
 pub use process::{Process, output_of, wait_until};
 pub use program::{Program, Verdict};
-pub use traffic::{Flood, Packet, Receiver, Sender, Sent, Sources, Tally, TcpFlags};
+pub use traffic::{
+    Flood, Packet, Receiver, Schedule, Sender, Sent, Sources, Tally, TcpFlags, write_capture,
+};

@@ -1,6 +1,7 @@
 //! The `ratelimit` daemon and command line.
 
 mod attach;
+pub mod capture;
 pub mod cli;
 pub mod clock;
 mod compile;
@@ -9,14 +10,18 @@ pub mod control;
 pub mod daemon;
 pub mod demo;
 mod draft;
+mod heaviest;
 pub mod host;
 pub mod kernel;
 pub mod lists;
 pub mod places;
 pub mod policy;
 mod readiness;
+mod recording;
+mod replay;
 pub mod report;
 pub mod store;
+mod suggest;
 #[cfg(test)]
 mod testing;
 mod text_file;

@@ -10,6 +10,7 @@
 //! assert_eq!(bed.counters().dropped, 12);
 //! ```
 
+mod captures;
 mod daemon;
 #[cfg(test)]
 mod harness_tests;
@@ -18,6 +19,7 @@ mod lab_tests;
 mod outcome;
 mod testbed;
 
+pub use captures::{Scratch, losers, read_pcap};
 pub use daemon::Daemon;
 pub use nix::sys::signal::Signal;
 pub use outcome::Outcome;

@@ -2,7 +2,7 @@
 
 mod figures;
 mod latency;
-mod usage;
+pub mod usage;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -86,7 +86,7 @@ fn load(figures: &mut Figures, name: &str, family: Family, entries: usize) -> Re
     let loaded = time.is_ok();
     add("time", time, "ms", Some(2000.0))?;
     if loaded {
-        add("peak memory", usage::peak_megabytes(&server), "MB", Some(200.0))?;
+        add("peak memory", usage::peak_megabytes(&server.daemon), "MB", Some(200.0))?;
         add("memory afterwards", usage::resident_megabytes(&server), "MB", None)?;
         add("kernel memory", usage::kernel_mebibytes(&server), "MiB", None)?;
     }

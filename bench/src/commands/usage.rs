@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::MapInfo;
+use ratelimit_lab::Process;
 
 use crate::server::Server;
 
 pub fn resident_megabytes(server: &Server) -> Result<f64> {
-    status_megabytes(server, "VmRSS")
+    status_megabytes(&server.daemon, "VmRSS")
 }
 
-pub fn peak_megabytes(server: &Server) -> Result<f64> {
-    status_megabytes(server, "VmHWM")
+pub fn peak_megabytes(process: &Process) -> Result<f64> {
+    status_megabytes(process, "VmHWM")
 }
 
 /// Of all its threads.
@@ -40,9 +41,9 @@ pub fn kernel_mebibytes(server: &Server) -> Result<f64> {
     Ok(by_map.values().sum::<u64>() as f64 / f64::from(1 << 20))
 }
 
-fn status_megabytes(server: &Server, name: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", server.daemon.id()))?;
-    let kibibytes = field(&status, name).context("the daemon has ended")?;
+fn status_megabytes(process: &Process, name: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let kibibytes = field(&status, name).context("the process has ended")?;
     Ok(kibibytes as f64 * 1024.0 / 1e6)
 }
 

@@ -3,6 +3,7 @@
 mod flood;
 mod packet;
 mod receiver;
+mod schedule;
 mod sender;
 mod socket;
 mod template;
@@ -10,4 +11,5 @@ mod template;
 pub use flood::{Flood, Sources};
 pub use packet::{Packet, TcpFlags};
 pub use receiver::{Receiver, Tally};
+pub use schedule::{Schedule, write_capture};
 pub use sender::{Sender, Sent};

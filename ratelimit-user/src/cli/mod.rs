@@ -1,6 +1,7 @@
 //! The command line: a module for each command.
 
 mod access;
+mod capture;
 mod check;
 mod detach;
 mod doctor;
@@ -9,10 +10,12 @@ mod list;
 mod options;
 mod output;
 mod reload;
+mod replay;
 mod run;
 mod set;
 mod stats;
 mod status;
+mod suggest;
 mod top;
 mod unset;
 
@@ -68,6 +71,9 @@ enum Command {
     Stats(stats::Stats),
     Top(top::Top),
     Explain(explain::Explain),
+    Capture(capture::Capture),
+    Replay(replay::Replay),
+    Suggest(suggest::Suggest),
     Doctor(doctor::Doctor),
     Detach(detach::Detach),
 }
@@ -103,6 +109,9 @@ impl Command {
             Self::Stats(command) => command.run(context),
             Self::Top(command) => command.run(context),
             Self::Explain(command) => command.run(context),
+            Self::Capture(command) => command.run(context),
+            Self::Replay(command) => command.run(context),
+            Self::Suggest(command) => command.run(context),
             Self::Doctor(command) => command.run(context),
             Self::Detach(command) => command.run(context),
         }
@@ -142,6 +151,10 @@ mod tests {
             "set",
             "set 203.0.113.7 --total 100",
             "deny",
+            "capture -w x -c 0",
+            "replay x --mtu 100",
+            "suggest x --for 1m",
+            "suggest --host 192.0.2.1",
             "unset",
             "unset --all 203.0.113.7",
             "unset --rule dns --tag x",

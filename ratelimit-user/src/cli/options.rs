@@ -1,12 +1,16 @@
 //! Options that several commands share.
 
+use std::path::Path;
+
+use anyhow::Result;
 use clap::Args;
 
 use crate::{
     control::Guard,
-    host::SshConnection,
+    host::{self, SshConnection},
     policy::Limit,
-    value::{Algorithm, Bandwidth, Burst, ByteSize, Rate},
+    recording::{Known, Recording, SMALLEST_MTU},
+    value::{Algorithm, Bandwidth, Burst, ByteSize, Rate, Source},
 };
 
 #[derive(Args, Clone, Copy)]
@@ -50,5 +54,25 @@ pub struct Force {
 impl Force {
     pub fn guard(self) -> Guard {
         Guard(if self.force { None } else { SshConnection::of_this_process() })
+    }
+}
+
+/// How to read a capture file.
+#[derive(Args)]
+pub struct CaptureOptions {
+    /// The addresses or networks of the host to protect [default: inferred from the capture]
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',', requires = "file")]
+    host: Vec<Source>,
+
+    /// To split merged segments by [default: from the host's TCP handshakes, or 1500]
+    #[arg(long, value_name = "BYTES", requires = "file")]
+    #[arg(value_parser = clap::value_parser!(u32).range(i64::from(SMALLEST_MTU)..=65_536))]
+    mtu: Option<u32>,
+}
+
+impl CaptureOptions {
+    pub fn open(self, file: &Path) -> Result<Recording> {
+        let local = host::facts()?.addresses;
+        Recording::open(file, Known { host: self.host, mtu: self.mtu, local })
     }
 }

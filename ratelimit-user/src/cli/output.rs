@@ -24,12 +24,20 @@ impl Output {
 
     /// Returns whether anybody still reads.
     pub fn print_while_read(&self, report: &(impl Display + Serialize)) -> Result<bool> {
-        let text = if self.json { serde_json::to_string(report)? } else { safe(report) };
-        match writeln!(io::stdout(), "{text}") {
+        match writeln!(io::stdout(), "{}", self.render(report)?) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
             result => result.map(|()| true).context("cannot write the output"),
         }
     }
+
+    pub fn render(&self, report: &(impl Display + Serialize)) -> Result<String> {
+        Ok(if self.json { serde_json::to_string(report)? } else { safe(report) })
+    }
+}
+
+/// Tells the user something beside the output.
+pub fn remark(text: &str) {
+    writeln!(io::stderr(), "{}", safe(&text)).ok();
 }
 
 pub fn fail(error: &Error) -> ExitCode {

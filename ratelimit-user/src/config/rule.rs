@@ -20,7 +20,6 @@ use crate::{
     value::{Burst, Ports, Rate, RuleName},
 };
 
-const DEFAULT_PER: Prefixes = Prefixes { ipv4: 32, ipv6: 64 };
 const DEFAULT_NETWORK: Prefixes = Prefixes { ipv4: 24, ipv6: 48 };
 
 /// What a rule takes from the rest of the file.
@@ -102,8 +101,8 @@ fn limits(
 ) -> Checked<Rule> {
     let source = source_limit(raw, flags)?;
     let per = match raw.per.as_ref().map(Spanned::get_ref) {
-        Some(per) => prefixes(&per.ipv4, &per.ipv6, DEFAULT_PER)?,
-        None => DEFAULT_PER,
+        Some(per) => prefixes(&per.ipv4, &per.ipv6, Prefixes::SOURCE)?,
+        None => Prefixes::SOURCE,
     };
     let total = |t: &Spanned<raw::Total>| shared(t, t.get_ref().rate, t.get_ref().burst);
     Ok(Rule {

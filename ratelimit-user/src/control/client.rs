@@ -2,7 +2,8 @@
 
 use std::{
     fmt,
-    io::{BufRead, BufReader, ErrorKind, Write},
+    io::{BufRead, BufReader, ErrorKind, Read, Write},
+    net::Shutdown,
     os::unix::net::UnixStream,
     time::Duration,
 };
@@ -16,6 +17,11 @@ use crate::{places::Instance, usage::wrong_usage};
 #[derive(Clone)]
 pub struct Client {
     instance: Instance,
+}
+
+pub struct Conversation {
+    stream: BufReader<UnixStream>,
+    patience: Duration,
 }
 
 /// The error of a request that no daemon answered.
@@ -34,6 +40,11 @@ impl Client {
 
     /// `T` is the report that the daemon answers `request` with.
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.begin(request)?.reply()
+    }
+
+    /// For a request that has several replies.
+    pub fn begin(&self, request: &Request) -> Result<Conversation> {
         let line = protocol::line(request)?;
         if line.len() > MAX_REQUEST {
             return Err(wrong_usage("too many sources for one command; put them in a list file"));
@@ -49,16 +60,7 @@ impl Client {
         // A daemon that refuses the caller says why and hangs up, so a failed write is no reason
         // not to read.
         stream.write_all(&line).ok();
-        let mut reply = Vec::new();
-        match BufReader::new(stream).read_until(b'\n', &mut reply) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                bail!(Unreachable::Silent(patience))
-            }
-            _ if !reply.ends_with(b"\n") => bail!(Unreachable::Ended),
-            _ => serde_json::from_slice::<Reply<T>>(&reply)
-                .context("the daemon is of another version; restart it")?
-                .into_result(),
-        }
+        Ok(Conversation { stream: BufReader::new(stream), patience })
     }
 
     fn connect(&self) -> Result<UnixStream> {
@@ -70,6 +72,33 @@ impl Client {
             ErrorKind::PermissionDenied => bail!(super::caller::NOT_PERMITTED),
             _ => Err(error).with_context(|| format!("cannot connect to {}", path.display())),
         })
+    }
+}
+
+impl Conversation {
+    pub fn reply<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let mut reply = Vec::new();
+        match self.stream.read_until(b'\n', &mut reply) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                bail!(Unreachable::Silent(self.patience))
+            }
+            _ if !reply.ends_with(b"\n") => bail!(Unreachable::Ended),
+            _ => serde_json::from_slice::<Reply<T>>(&reply)
+                .context("the daemon is of another version; restart it")?
+                .into_result(),
+        }
+    }
+
+    /// Those that the last reply announced.
+    pub fn bytes(&mut self, count: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; count];
+        self.stream.read_exact(&mut bytes).map_err(|_| Unreachable::Ended)?;
+        Ok(bytes)
+    }
+
+    /// Asks for the last reply. If the daemon is gone, reading that tells.
+    pub fn say_enough(&self) {
+        self.stream.get_ref().shutdown(Shutdown::Write).ok();
     }
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
+    capture::Order,
     host::SshConnection,
     report::Ranking,
     store::{AccessRequest, SetRequest, UnsetRequest},
@@ -29,6 +30,7 @@ pub enum Request {
     Unset(UnsetRequest, Guard),
     Reload(Guard),
     Detach(Vec<String>),
+    Capture(Order),
 }
 
 /// The SSH connection that a change must not cut.

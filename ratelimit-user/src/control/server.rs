@@ -8,27 +8,20 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use nix::unistd::{Gid, Group};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{UnixListener, UnixStream},
+    net::UnixListener,
     sync::{Semaphore, watch},
-    time::{sleep, timeout},
+    time::sleep,
 };
 use tracing::warn;
 
-use super::{
-    Caller, InstanceLock,
-    caller::NOT_PERMITTED,
-    protocol::{self, Answer, MAX_REQUEST, Reply, Request},
-};
+use super::{Caller, Connection, InstanceLock, caller::NOT_PERMITTED, protocol::Request};
 use crate::places::Instance;
 
 /// Further clients wait in the kernel's queue. Half the usual limit of open files.
 const MAX_CLIENTS: usize = 512;
-const TIME_TO_ASK: Duration = Duration::from_secs(2);
-const TIME_TO_READ: Duration = Duration::from_secs(10);
 
 /// The socket's file, which goes away with this.
 pub struct Socket {
@@ -69,15 +62,15 @@ impl Socket {
     /// Answers each request with `respond`, for ever.
     pub fn serve<R, F>(&self, respond: R) -> impl Future<Output = Result<()>> + use<R, F>
     where
-        R: Fn(Request, Caller) -> F + Clone + Send + 'static,
-        F: Future<Output = Result<Answer>> + Send,
+        R: Fn(Request, Caller, Connection) -> F + Clone + Send + 'static,
+        F: Future<Output = ()> + Send,
     {
         let (listener, group) = (self.listener.clone(), self.group.subscribe());
         let seats = Arc::new(Semaphore::new(MAX_CLIENTS));
         async move {
             loop {
                 let seat = seats.clone().acquire_owned().await?;
-                let mut stream = match listener.accept().await {
+                let stream = match listener.accept().await {
                     Ok((stream, _)) => stream,
                     Err(error) => {
                         warn!("cannot accept a client: {error}");
@@ -88,33 +81,19 @@ impl Socket {
                 let caller = Caller::admit(&stream, *group.borrow());
                 let respond = respond.clone();
                 tokio::spawn(async move {
-                    let result = match caller {
-                        None => Err(anyhow!(NOT_PERMITTED)),
-                        Some(caller) => match receive(&mut stream).await {
-                            Ok(request) => respond(request, caller).await,
-                            Err(error) => Err(error),
+                    let mut connection = Connection::new(stream);
+                    match caller {
+                        None => connection.finish(Err(anyhow!(NOT_PERMITTED))).await,
+                        Some(caller) => match connection.receive().await {
+                            Ok(request) => respond(request, caller, connection).await,
+                            Err(error) => connection.finish(Err(error)).await,
                         },
-                    };
-                    if let Ok(line) = protocol::line(&Reply::from(result)) {
-                        timeout(TIME_TO_READ, stream.write_all(&line)).await.ok();
                     }
                     drop(seat);
                 });
             }
         }
     }
-}
-
-async fn receive(stream: &mut UnixStream) -> Result<Request> {
-    let mut line = Vec::new();
-    // A small buffer, since there can be many clients.
-    let mut reader = BufReader::with_capacity(1024, stream.take(MAX_REQUEST as u64 + 1));
-    timeout(TIME_TO_ASK, reader.read_until(b'\n', &mut line))
-        .await
-        .map_err(|_| anyhow!("no request arrived within {}s", TIME_TO_ASK.as_secs()))??;
-    ensure!(line.len() <= MAX_REQUEST, "the request is longer than {MAX_REQUEST} bytes");
-    serde_json::from_slice(&line)
-        .context("the daemon does not understand the request; restart it if it was upgraded")
 }
 
 impl Drop for Socket {

@@ -20,12 +20,22 @@ pub struct Handle {
     pub(super) loading: Arc<Mutex<()>>,
     /// Held during a scan of the table, which takes memory in proportion.
     pub(super) scanning: Arc<Mutex<()>>,
+    /// Held during a capture, since the program has one tap.
+    pub(super) tapping: Arc<Mutex<()>>,
 }
 
 impl Handle {
     pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Job>) {
         let (jobs, receiver) = mpsc::unbounded_channel();
-        (Self { jobs, loading: Arc::default(), scanning: Arc::default() }, receiver)
+        (
+            Self {
+                jobs,
+                loading: Arc::default(),
+                scanning: Arc::default(),
+                tapping: Arc::default(),
+            },
+            receiver,
+        )
     }
 
     /// Runs `job` while nothing else uses the daemon. It must be quick.

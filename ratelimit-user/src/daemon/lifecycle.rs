@@ -142,9 +142,9 @@ impl Daemon {
         let (handle, mut jobs) = Handle::new();
         let mut tasks = JoinSet::new();
         let responder = handle.clone();
-        tasks.spawn(
-            self.socket.serve(move |request, caller| responder.clone().respond(request, caller)),
-        );
+        tasks.spawn(self.socket.serve(move |request, caller, client| {
+            responder.clone().respond(request, caller, client)
+        }));
         tasks.spawn(reload::on_hang_up(handle.clone(), hang_up));
         tasks.spawn(reload::follow_addresses(handle.clone(), addresses));
         tasks.spawn(news::log_bans_and_floods(handle.clone(), self.filter.events()?));

@@ -3,6 +3,7 @@
 //! One task owns the [`Daemon`] and runs the jobs that the others send through a [`Handle`].
 //! What takes long, such as reading lists or scanning the table, runs on other threads.
 
+mod capture;
 mod changes;
 mod handle;
 mod launch;

@@ -7,16 +7,27 @@ use serde::Serialize;
 use tracing::info;
 
 use super::{Daemon, Handle, logging};
-use crate::control::{Answer, Caller, Request, answer};
+use crate::control::{Answer, Caller, Connection, Request, answer};
 
 impl Handle {
-    pub(super) async fn respond(self, request: Request, caller: Caller) -> Result<Answer> {
+    pub(super) async fn respond(self, request: Request, caller: Caller, mut client: Connection) {
+        let answer = self.answer(request, caller, &mut client).await;
+        client.finish(answer).await;
+    }
+
+    async fn answer(
+        &self,
+        request: Request,
+        caller: Caller,
+        client: &mut Connection,
+    ) -> Result<Answer> {
         match request {
             Request::Status => answer(self.with(|daemon| daemon.status()).await?),
             Request::Stats => answer(self.with(Daemon::stats).await?),
             Request::Top { by, count } => answer(self.top(by, count).await?),
             Request::List => answer(self.with(|daemon| daemon.in_force()).await?),
             Request::Explain(address) => answer(self.with(move |it| it.explain(address)).await?),
+            Request::Capture(order) => answer(self.capture(order, caller, client).await?),
             Request::Reload(guard) => answer(self.reload(guard, caller.to_string()).await?),
             Request::Set(request) => self.change(caller, move |it| it.set(&request)).await,
             Request::Access(request, guard) => {

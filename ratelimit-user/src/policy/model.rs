@@ -92,6 +92,22 @@ pub struct Prefixes {
     pub ipv6: u8,
 }
 
+impl Prefixes {
+    /// What counts as one source unless a rule says otherwise.
+    pub const SOURCE: Self = Self { ipv4: 32, ipv6: 64 };
+
+    /// The source that `address` is part of. All link-local neighbours share one /64, so each
+    /// is its own.
+    pub fn network(self, address: IpAddr) -> IpNet {
+        let length = match address {
+            IpAddr::V4(_) => self.ipv4,
+            IpAddr::V6(address) if address.is_unicast_link_local() => 128,
+            IpAddr::V6(_) => self.ipv6,
+        };
+        IpNet::new(address, length).map_or(address.into(), |network| network.trunc())
+    }
+}
+
 /// A token bucket of packets that several sources share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SharedLimit {

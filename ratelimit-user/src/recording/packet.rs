@@ -1,0 +1,195 @@
+//! One IP packet of a capture, and what its headers say.
+
+use std::net::IpAddr;
+
+use etherparse::{
+    EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6ExtensionSlice, Ipv6Header, LaxIpSlice,
+    TcpHeaderSlice, TcpOptionElement,
+};
+
+use super::link::{Carried, Direction};
+
+pub const ETHERNET_LEN: usize = Ethernet2Header::LEN;
+/// Holds the headers of all but odd packets. A shorter snapshot is filled up with zeros.
+const USUAL_HEAD: usize = 128;
+/// What a test run of the program takes in one buffer.
+const LONGEST_HEAD: usize = 3000;
+/// The lowest port that any common system gives to a connection that it opens.
+pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
+
+pub struct Packet {
+    pub headers: Headers,
+    /// An Ethernet header and the start of the packet.
+    pub frame: Vec<u8>,
+    /// Of the IP packet on the wire.
+    pub len: u32,
+    pub direction: Direction,
+    pub broadcast: bool,
+    /// The snapshot ended before the ports and flags.
+    pub cut_short: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Headers {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub transport: Transport,
+    pub fragment: bool,
+    /// Of all headers, the transport's included.
+    pub len: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    Tcp(Ports, TcpKind),
+    Udp(Ports),
+    Icmp,
+    NeighbourDiscovery,
+    /// Also any fragment but the first.
+    Other,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Ports {
+    pub source: u16,
+    pub destination: u16,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TcpKind {
+    Syn,
+    SynAck,
+    Reset,
+    Other,
+}
+
+impl Packet {
+    /// `None` if there is no whole IP header.
+    pub fn new(carried: &Carried) -> Option<Self> {
+        if carried.ip.len()
+            < if is_ipv6(carried.ip) { Ipv6Header::LEN } else { Ipv4Header::MIN_LEN }
+        {
+            return None;
+        }
+        let frame_of = |head: usize| {
+            let head = head.min(carried.wire_len as usize);
+            let mut frame = Vec::with_capacity(ETHERNET_LEN + head);
+            frame.extend(ethernet_header(carried.ip));
+            frame.extend_from_slice(carried.ip.get(..head).unwrap_or(carried.ip));
+            frame.resize(ETHERNET_LEN + head, 0);
+            frame
+        };
+        let mut frame = frame_of(USUAL_HEAD);
+        let (mut headers, mut needed) = Headers::parse(&frame[ETHERNET_LEN..])?;
+        if needed > USUAL_HEAD {
+            frame = frame_of(LONGEST_HEAD);
+            (headers, needed) = Headers::parse(&frame[ETHERNET_LEN..])?;
+            frame.truncate(needed.saturating_add(ETHERNET_LEN));
+        }
+        Some(Self {
+            headers,
+            frame,
+            len: carried.wire_len,
+            direction: carried.direction,
+            broadcast: carried.broadcast || headers.is_for_all(),
+            cut_short: carried.ip.len() < needed.min(carried.wire_len as usize),
+        })
+    }
+
+    pub fn ip(&self) -> &[u8] {
+        &self.frame[ETHERNET_LEN..]
+    }
+
+    /// The largest segment that the sender of a SYN takes.
+    pub fn mss(&self) -> Option<u32> {
+        let Transport::Tcp(_, TcpKind::Syn | TcpKind::SynAck) = self.headers.transport else {
+            return None;
+        };
+        let (ip, _) = LaxIpSlice::from_slice(self.ip()).ok()?;
+        let tcp = TcpHeaderSlice::from_slice(ip.payload().payload).ok()?;
+        tcp.options_iterator().map_while(Result::ok).find_map(|option| match option {
+            TcpOptionElement::MaximumSegmentSize(mss) => Some(mss.into()),
+            _ => None,
+        })
+    }
+}
+
+impl Headers {
+    /// Also tells how many bytes the program reads of it.
+    fn parse(bytes: &[u8]) -> Option<(Self, usize)> {
+        let (ip, unfinished) = LaxIpSlice::from_slice(bytes).ok()?;
+        let payload = ip.payload();
+        let offset = payload.payload.as_ptr().addr() - bytes.as_ptr().addr();
+        let ports = |[a, b, c, d]: [u8; 4]| Ports {
+            source: u16::from_be_bytes([a, b]),
+            destination: u16::from_be_bytes([c, d]),
+        };
+        // By hand, because the first bytes are enough and may be all that was captured.
+        let (transport, header_len, read) = match (payload.ip_number, payload.payload) {
+            _ if is_later_fragment(&ip) => (Transport::Other, 0, 0),
+            _ if unfinished.is_some() => (Transport::Other, 0, LONGEST_HEAD),
+            (IpNumber::TCP, &[a, b, c, d, _, _, _, _, _, _, _, _, words, flags, ..]) => {
+                let tcp = Transport::Tcp(ports([a, b, c, d]), TcpKind::of(flags));
+                (tcp, usize::from(words >> 4).max(5) * 4, 14)
+            }
+            (IpNumber::TCP, _) => (Transport::Other, 0, 14),
+            (IpNumber::UDP, &[a, b, c, d, ..]) => (Transport::Udp(ports([a, b, c, d])), 8, 4),
+            (IpNumber::IPV6_ICMP, [133..=137, ..]) => (Transport::NeighbourDiscovery, 0, 2),
+            (IpNumber::ICMP | IpNumber::IPV6_ICMP, _) => (Transport::Icmp, 0, 2),
+            _ => (Transport::Other, 0, 4),
+        };
+        let headers = Self {
+            source: ip.source_addr(),
+            destination: ip.destination_addr(),
+            transport,
+            fragment: payload.fragmented,
+            len: (offset + header_len) as u32,
+        };
+        Some((headers, offset + read))
+    }
+
+    fn is_for_all(&self) -> bool {
+        self.destination.is_multicast() || self.destination == IpAddr::from([255; 4])
+    }
+}
+
+/// Without addresses.
+pub fn ethernet_header(ip: &[u8]) -> [u8; ETHERNET_LEN] {
+    let ether_type = if is_ipv6(ip) { EtherType::IPV6 } else { EtherType::IPV4 };
+    Ethernet2Header { ether_type, ..Ethernet2Header::default() }.to_bytes()
+}
+
+fn is_ipv6(ip: &[u8]) -> bool {
+    ip.first().is_some_and(|first| first >> 4 == 6)
+}
+
+fn is_later_fragment(ip: &LaxIpSlice) -> bool {
+    ip.is_fragmenting_payload()
+        && match ip {
+            LaxIpSlice::Ipv4(ip) => ip.header().fragments_offset().value() != 0,
+            LaxIpSlice::Ipv6(ip) => ip.extensions().clone().into_iter().any(|extension| {
+                matches!(extension, Ipv6ExtensionSlice::Fragment(it) if it.fragment_offset().value() != 0)
+            }),
+        }
+}
+
+impl Transport {
+    pub fn ports(self) -> Option<Ports> {
+        match self {
+            Self::Tcp(ports, _) | Self::Udp(ports) => Some(ports),
+            _ => None,
+        }
+    }
+}
+
+impl TcpKind {
+    fn of(flags: u8) -> Self {
+        let [syn, reset, ack] = [0x02, 0x04, 0x10].map(|flag| flags & flag != 0);
+        match (syn, ack) {
+            (true, false) => Self::Syn,
+            (true, true) => Self::SynAck,
+            _ if reset => Self::Reset,
+            _ => Self::Other,
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Undoes GRO: tcpdump sees segments after the kernel has merged them, and XDP before.
+
+use std::net::IpAddr;
+
+use schnellru::{ByLength, LruMap};
+
+use super::packet::{Packet, Transport};
+
+const USUAL_MTU: u32 = 1500;
+const LARGEST_JUMBO: u32 = 9216;
+/// Every path carries this much, so a smaller claim is forged or absent.
+pub const SMALLEST_MTU: u32 = 576;
+/// The kernel merges no more, so a longer length is damage.
+const LONGEST_MERGED: u32 = 512 << 10;
+
+pub struct Segments {
+    given: Option<u32>,
+    /// From the handshakes of the host.
+    announced: Option<u32>,
+    /// From those of its peers.
+    peers: LruMap<IpAddr, u32>,
+}
+
+impl Segments {
+    pub fn new(mtu: Option<u32>) -> Self {
+        Self { given: mtu, announced: None, peers: LruMap::new(ByLength::new(1 << 16)) }
+    }
+
+    pub fn mtu(&self) -> u32 {
+        self.given.or(self.announced).unwrap_or(USUAL_MTU)
+    }
+
+    pub fn sent(&mut self, packet: &Packet) {
+        self.announced = self.announced.max(announced_mtu(packet));
+    }
+
+    /// The lengths of the packets that `packet` was on the wire.
+    pub fn received(&mut self, packet: &Packet) -> impl ExactSizeIterator<Item = u32> + use<> {
+        if let Some(mtu) = announced_mtu(packet) {
+            self.peers.insert(packet.headers.source, mtu);
+        }
+        let (len, headers) = (packet.len, packet.headers.len);
+        let step = self.piece_len(packet).and_then(|piece| piece.checked_sub(headers));
+        let step = step.filter(|&step| step > 0).unwrap_or(u32::MAX);
+        let payload = len.saturating_sub(headers);
+        (0..payload.div_ceil(step).max(1))
+            .map(move |piece| (len - piece * step).min(headers.saturating_add(step)))
+    }
+
+    fn piece_len(&mut self, packet: &Packet) -> Option<u32> {
+        // Not the length of a frame's check sequence or trailer.
+        const SLACK: u32 = 8;
+        let (mtu, known) = (self.mtu(), self.given.or(self.announced).is_some());
+        if packet.headers.fragment || !(mtu + SLACK..=LONGEST_MERGED).contains(&packet.len) {
+            return None;
+        }
+        match packet.headers.transport {
+            Transport::Tcp(..) => {
+                Some(self.peers.get(&packet.headers.source).map_or(mtu, |peer| mtu.min(*peer)))
+            }
+            // Few sockets have datagrams merged, so one that could be a jumbo frame is taken as one.
+            Transport::Udp(_) if known || packet.len > LARGEST_JUMBO => Some(mtu),
+            _ => None,
+        }
+    }
+}
+
+fn announced_mtu(packet: &Packet) -> Option<u32> {
+    let plain_headers = if packet.headers.source.is_ipv4() { 40 } else { 60 };
+    Some(packet.mss()? + plain_headers).filter(|&mtu| mtu >= SMALLEST_MTU)
+}

@@ -1,0 +1,131 @@
+//! Finds the services that are busy enough to get a rule.
+
+use std::{cmp::Reverse, net::IpAddr};
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use crate::recording::{Recording, TcpKind, Transport};
+
+const MOST_SERVICES: usize = 16;
+const FEWEST_PACKETS: u64 = 100;
+const SSH: u16 = 22;
+/// With more ports in use, something sprays them, and a service must stand out from that.
+const MANY_PORTS: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Service {
+    Tcp(u16),
+    Udp(u16),
+    Icmp,
+    /// Only new connections: a limit that fits typing would stall the operator's next copy.
+    Ssh,
+    /// Whatever no other rule matches.
+    Rest,
+}
+
+/// The busy services, the busiest first.
+pub struct Services {
+    pub busy: Vec<Service>,
+    /// Packets that belong to none of them, without replies.
+    pub uncovered: u64,
+}
+
+#[derive(Default)]
+struct Load {
+    packets: u64,
+    first_source: Option<IpAddr>,
+    several_sources: bool,
+}
+
+impl Service {
+    /// `None` for what no suggested rule limits.
+    fn of(transport: Transport) -> Option<Self> {
+        Some(match transport {
+            Transport::Tcp(ports, TcpKind::Syn) if ports.destination == SSH => Self::Ssh,
+            Transport::Tcp(ports, _) if ports.destination == SSH => return None,
+            Transport::Tcp(ports, _) if ports.destination != 0 => Self::Tcp(ports.destination),
+            Transport::Udp(ports) if ports.destination != 0 => Self::Udp(ports.destination),
+            Transport::Icmp => Self::Icmp,
+            Transport::NeighbourDiscovery => return None,
+            _ => Self::Rest,
+        })
+    }
+
+    pub fn name(self) -> String {
+        match self {
+            Self::Tcp(port) => format!("tcp-{port}"),
+            Self::Udp(port) => format!("udp-{port}"),
+            Self::Icmp => "icmp".to_owned(),
+            Self::Ssh => "ssh-connections".to_owned(),
+            Self::Rest => "default".to_owned(),
+        }
+    }
+
+    /// The start of its table in a configuration.
+    pub fn heading(self) -> String {
+        let conditions = match self {
+            Self::Tcp(port) => format!("protocol = \"tcp\"\nports = [{port}]"),
+            Self::Udp(port) => format!("protocol = \"udp\"\nports = [{port}]"),
+            Self::Icmp => "protocol = \"icmp\"".to_owned(),
+            Self::Ssh => format!("protocol = \"tcp\"\nports = [{SSH}]\nsyn = true"),
+            Self::Rest => {
+                let ssh =
+                    format!("protocol = \"tcp\"\nports = [{SSH}]\nsyn = false\naction = \"pass\"");
+                return format!("[[rule]]\nname = \"ssh-sessions\"\n{ssh}\n\n[default]");
+            }
+        };
+        format!("[[rule]]\nname = \"{}\"\n{conditions}", self.name())
+    }
+
+    /// The packets a second that are ordinary for a source, however quiet the others were.
+    pub fn least_peak(self) -> u32 {
+        // The rest includes traffic that the capture happened not to show.
+        if self == Self::Rest { 500 } else { 10 }
+    }
+}
+
+impl Services {
+    pub fn of(recording: &Recording) -> Result<Self> {
+        let mut loads = HashMap::<Service, Load>::default();
+        recording.play("Finding the services", |received| {
+            let headers = &received.packet.headers;
+            if let Some(service) = Service::of(headers.transport).filter(|_| !received.reply) {
+                let load = loads.entry(service).or_default();
+                load.packets += 1;
+                load.several_sources |=
+                    *load.first_source.get_or_insert(headers.source) != headers.source;
+            }
+            Ok(())
+        })?;
+
+        let mut loads = Vec::from_iter(loads);
+        loads.sort_unstable_by_key(|(service, load)| (Reverse(load.packets), *service));
+        let spray = loads.get(MANY_PORTS).map_or(0, |(_, load)| load.packets);
+        let is_busy = |(service, load): &&(Service, Load)| {
+            load.packets >= FEWEST_PACKETS.max(10 * spray)
+                && match service {
+                    // With one peer, a high port is more likely one call or transfer.
+                    Service::Tcp(1024..) | Service::Udp(1024..) => load.several_sources,
+                    service => *service != Service::Rest,
+                }
+        };
+        let busy: Vec<_> = loads.iter().filter(is_busy).take(MOST_SERVICES).collect();
+        let covered: u64 = busy.iter().map(|(_, load)| load.packets).sum();
+        let mut services = Self {
+            busy: busy.iter().map(|(service, _)| *service).collect(),
+            uncovered: loads.iter().map(|(_, load)| load.packets).sum::<u64>() - covered,
+        };
+        if services.uncovered >= FEWEST_PACKETS.max(covered) {
+            services.busy.push(Service::Rest);
+            services.uncovered = 0;
+        }
+        Ok(services)
+    }
+
+    /// Of the service whose rule would judge such a packet.
+    pub fn position(&self, transport: Transport) -> Option<usize> {
+        let service = Service::of(transport)?;
+        self.busy.iter().position(|&busy| busy == service || busy == Service::Rest)
+    }
+}

@@ -1,0 +1,3 @@
+//! The limiter together with real servers and tools.
+
+mod tcpdump;
