@@ -5,7 +5,7 @@ use ratelimit_common::{
     outcome::Verdict,
     policy::Generation,
     state::{SourceKey, Tier},
-    time::{Moment, Tick},
+    time::Moment,
 };
 
 use crate::{
@@ -46,13 +46,13 @@ const FOREIGN: u8 = 2;
 
 impl Case {
     #[inline(always)]
-    pub fn open(&mut self, generation: Generation, slot: Slot, tick: Tick) {
+    pub fn open(&mut self, generation: Generation, slot: Slot) {
         (self.generation, self.slot) = (generation, slot);
         self.terms_until = Moment::NEVER;
         self.overrides = 0;
         (self.has_hold, self.is_settled, self.was_dropped) = (0, 0, 0);
         (self.earns_strike, self.connection) = (0, UNASKED);
-        self.clock.start(tick);
+        self.clock.start();
     }
 
     /// Returns the hold's verdict.
@@ -70,7 +70,7 @@ impl Case {
     /// Ask only for a packet that is about to be dropped: a socket lookup is dear.
     #[inline(always)]
     pub fn is_own_connection(&mut self, ctx: *mut xdp_md) -> bool {
-        if !maps::control().is_some_and(|control| self.packet.may_be_reply(control)) {
+        if !maps::control().is_some_and(|control| self.packet.service.may_be_reply(control)) {
             return false;
         }
         if self.connection == UNASKED {

@@ -41,7 +41,8 @@ pub struct Clock {
 
 impl Clock {
     #[inline(always)]
-    pub fn start(&mut self, tick: Tick) {
+    pub fn start(&mut self) {
+        let tick = tick();
         self.is_precise = 0;
         if core::intrinsics::unlikely(self.tick != tick) || maps::scene().is_some() {
             self.tick = tick;

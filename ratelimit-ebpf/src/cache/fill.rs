@@ -106,7 +106,7 @@ pub unsafe extern "C" fn claim_entry(case: *mut Case, counter: u32) -> u32 {
 #[inline(always)]
 fn claim(case: &mut Case, counter: CounterId) -> Option<()> {
     // A ban can be finer than the policy that has replaced its rule.
-    if case.key.prefix() > 64 && !tells_hosts_apart(&case.packet, case.generation) {
+    if case.key.prefix() > 64 && !tells_hosts_apart(case.packet.source, case.generation) {
         return None;
     }
     if let Some(entry) = case.slot.entry() {

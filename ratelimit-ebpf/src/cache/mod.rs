@@ -5,50 +5,57 @@ pub mod fill;
 use core::intrinsics::{likely, unlikely};
 
 use ratelimit_common::{
-    address::Family,
+    address::{Address, Family},
     hash::{mix, position},
-    opaque::element,
+    opaque::{element, opaque},
     outcome::CounterId,
     policy::{Control, Generation},
     state::{CacheEntry, CacheSet, WAYS},
-    time::Tick,
 };
 
 use crate::{
+    clock,
     maps::{CACHE, setting},
-    packet::Packet,
+    packet::{Headers, Service},
 };
 
 /// More than the longest hold at any tick rate.
 const LIVE_TICKS: u32 = 2048;
 const LEN_MASK: u64 = 0xffff;
 
-/// Where the verdict is for all packets that the policy cannot tell from one.
+/// Where the verdict for one [`Fingerprint`] is.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Slot {
-    tag: u64,
-    set: u32,
+    pub tag: u64,
+    pub set: u32,
     /// Past the last if no entry has the tag.
-    way: u32,
+    pub way: u32,
 }
 
 impl Slot {
-    /// Also returns the entry, if it holds a verdict for this packet now.
+    /// For a packet that has not been looked for yet.
+    pub const UNKNOWN: Self = Self { tag: 0, set: 0, way: u32::MAX };
+
+    #[inline(always)]
+    pub fn is_unknown(&self) -> bool {
+        self.way == Self::UNKNOWN.way
+    }
+
+    /// Also returns the entry, if it holds a verdict for a packet of this length now.
     #[inline(always)]
     pub fn probe(
-        packet: &Packet,
-        control: &Control,
-        generation: Generation,
-        (cpu, tick): (u32, Tick),
+        Fingerprint(hash): Fingerprint,
+        len: u32,
+        cpu: u32,
     ) -> Option<(Self, Option<&'static CacheEntry>)> {
-        let (hash, sets) = (hash(packet, control, generation), setting!(cache_sets_per_cpu));
-        let (tag, set) = (hash << 16, cpu * sets + position(hash, sets));
+        let sets = setting!(cache_sets_per_cpu);
+        let (tag, set) = (opaque(hash) << 16, cpu * sets + position(hash, sets));
         for (way, entry) in (0..).zip(&CACHE.get(set)?.0) {
             let min_len = entry.tag_and_len.get() ^ tag;
             if likely(min_len <= LEN_MASK) {
-                let live = likely(min_len <= packet.len.into())
-                    && likely(entry.expires.get().is_within(LIVE_TICKS, tick))
+                let live = likely(min_len <= len.into())
+                    && likely(entry.expires.get().is_within(LIVE_TICKS, clock::tick()))
                     && likely(entry.uses.get() != CacheEntry::USED_UP);
                 return Some((Self { tag, set, way }, live.then_some(entry)));
             }
@@ -85,26 +92,35 @@ pub fn use_entry(entry: &CacheEntry) -> CounterId {
     entry.counter.get()
 }
 
-#[inline(always)]
-fn hash(packet: &Packet, control: &Control, generation: Generation) -> u64 {
-    let mut hash = packet.source.high ^ generation.0;
-    if packet.family == Family::IPV6 {
-        hash ^= generation.0 << 29;
-        if unlikely(tells_hosts_apart(packet, generation)) {
-            hash = mix(hash) ^ packet.source.low;
+/// The same for all packets that the policy cannot tell apart.
+#[derive(Clone, Copy)]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    #[inline(always)]
+    pub fn of(packet: &impl Headers, control: &Control, generation: Generation) -> Self {
+        let source = packet.source();
+        let mut hash = source.high ^ generation.0;
+        if packet.family() == Family::IPV6 {
+            hash ^= generation.0 << 29;
+            if unlikely(tells_hosts_apart(source, generation)) {
+                hash = mix(hash) ^ source.low;
+            }
         }
-    }
-    if unlikely(generation.has(Generation::RULES)) {
-        let services = &control.banks[generation.bank()].services;
-        hash = mix(hash) ^ services.class(packet.transport, packet.source_port, packet.port);
-        if unlikely(generation.has(Generation::DESTINATIONS)) {
-            hash = mix(mix(hash) ^ packet.destination.high) ^ packet.destination.low;
+        if unlikely(generation.has(Generation::RULES)) {
+            hash = mix(hash);
+            if unlikely(generation.has(Generation::DESTINATIONS)) {
+                let destination = packet.destination();
+                hash = mix(mix(hash ^ destination.high) ^ destination.low);
+            }
+            let Service { transport, source_port, port } = packet.service();
+            hash ^= control.banks[generation.bank()].services.class(transport, source_port, port);
         }
+        Self(mix(hash))
     }
-    mix(hash)
 }
 
 #[inline(always)]
-fn tells_hosts_apart(packet: &Packet, generation: Generation) -> bool {
-    generation.has(Generation::FINE_IPV6) || packet.source.is_link_local()
+fn tells_hosts_apart(source: Address, generation: Generation) -> bool {
+    generation.has(Generation::FINE_IPV6) || source.is_link_local()
 }

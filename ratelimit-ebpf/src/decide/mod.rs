@@ -54,8 +54,8 @@ fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
 
     let (mut enforcing, mut dry) = (DEFAULT_RULE, DEFAULT_RULE);
     if case.generation.has(Generation::RULES) {
-        let packet = &case.packet;
-        let rules = (bank.services.rules(packet.transport, packet.source_port, packet.port))
+        let service = case.packet.service;
+        let rules = (bank.services.rules(service.transport, service.source_port, service.port))
             .and(&from)
             .and(&lists::by_destination(case, bank));
         enforcing = rules.combine(&bank.dry_rules, |rules, dry| rules & !dry).first();
@@ -88,7 +88,7 @@ fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
 #[inline(always)]
 fn by_rule(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> Verdict {
     let rule = bank.rule(position);
-    let transport = case.packet.transport;
+    let transport = case.packet.service.transport;
     let reason = if unlikely(transport.hides_ports())
         && (rule.reads_ports != 0 || (rule.reads_protocol != 0 && transport == Transport::UNKNOWN))
     {

@@ -122,7 +122,7 @@ fn take_budget(case: &mut Case, budget: &Meter, state: &RuleState, came_back: bo
     let budgets = &state.newcomers;
     budgets.restart_for(budget.version);
     take(budget, &budgets.first, &mut case.clock)
-        || ((came_back || case.packet.is_urgent())
+        || ((came_back || case.packet.service.is_urgent())
             && take(budget, &budgets.second, &mut case.clock))
 }
 

@@ -36,13 +36,13 @@ impl Cursor {
     #[inline(always)]
     pub fn take<T>(&mut self) -> Option<&'static T> {
         let header = self.peek()?;
-        self.skip(size_of::<T>());
+        *self = self.skipping(size_of::<T>());
         Some(header)
     }
 
     #[inline(always)]
-    pub fn skip(&mut self, bytes: usize) {
-        self.at += bytes;
+    pub fn skipping(self, bytes: usize) -> Self {
+        Self { at: self.at + bytes, ..self }
     }
 }
 

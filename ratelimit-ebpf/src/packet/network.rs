@@ -9,7 +9,7 @@ use ratelimit_common::{
 };
 
 use super::{
-    Packet, Parsed,
+    Packet, Parsed, Service,
     cursor::{Cursor, number},
 };
 
@@ -22,125 +22,190 @@ const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
 const AUTHENTICATION: u8 = IpProto::Ah as u8;
 const OPTIONS: u8 = IpProto::Ipv6Opts as u8;
 
-const UNUSUAL: (Parsed, u32) = (Parsed::Unusual, 0);
+pub trait IpHeader: Sized + 'static {
+    const FAMILY: Family;
+    const SOURCE_AT: usize;
+    type Octets: 'static;
 
-/// Each returns, beside the result, the length that the header claims.
-impl Packet {
+    fn address(octets: &Self::Octets) -> Address;
+    fn source(&self) -> Address;
+    fn destination(&self) -> Address;
+    fn protocol(&self) -> u8;
+    /// Of the whole packet.
+    fn claimed_len(&self) -> u32;
+    /// Whether the packet is surely not exempt, and what it carries follows the fixed header.
+    fn is_plain(&self) -> bool;
+    /// Whether this header alone says so.
+    fn is_later_fragment(&self) -> bool;
+    /// Merged segments of more than 64 KiB claim no length.
+    fn claims_nothing(&self) -> bool;
+    /// `None` for a packet that is exempt. The cursor is at this header.
+    fn find_service(&self, cursor: Cursor) -> Option<Service>;
+
+    /// The service whose header is `offset` bytes after the cursor, which is at this header.
     #[inline(always)]
-    pub(super) fn parse_ipv4<const QUICK: bool>(&mut self, mut cursor: Cursor) -> (Parsed, u32) {
-        self.family = Family::IPV4;
-        let Some(header) = cursor.peek::<Ipv4Hdr>() else {
-            return self.parse_cut_short::<QUICK, _>(cursor, offset_of!(Ipv4Hdr, src_addr), ipv4);
-        };
-        self.source = ipv4(&header.src_addr);
-        self.destination = ipv4(&header.dst_addr);
-        let (claimed, header_len) = (u32::from(number::<u16, _>(&header.tot_len)), header.ihl());
-        let is_later = number::<u16, _>(&header.frags) & FRAGMENT_OFFSET != 0;
-        let is_common = matches!(header.proto, Transport::UDP | Transport::TCP);
-        if QUICK && unlikely(is_later || !is_common || usize::from(header_len) != Ipv4Hdr::LEN) {
-            return UNUSUAL;
-        } else if is_later {
-            self.transport = Transport::new(header.proto, Shape::LaterFragment);
-        } else if usize::from(header_len) < Ipv4Hdr::LEN {
-            self.transport = Transport::UNKNOWN;
-        } else {
-            cursor.skip(header_len.into());
-            self.parse_transport(cursor, header.proto, room(claimed, header_len.into()));
+    fn service(&self, cursor: Cursor, offset: u32, protocol: u8) -> Service {
+        if unlikely(self.is_later_fragment()) {
+            return Service::portless(Transport::new(protocol, Shape::LaterFragment));
         }
-        (Parsed::Ip, claimed)
+        // Bytes beyond the claimed length are padding, and ports found there are a decoy.
+        Service::parse(cursor.skipping(offset as usize), protocol, |needed| {
+            offset + needed <= self.claimed_len() || self.claims_nothing()
+        })
+    }
+}
+
+impl IpHeader for Ipv4Hdr {
+    const FAMILY: Family = Family::IPV4;
+    const SOURCE_AT: usize = offset_of!(Self, src_addr);
+    type Octets = [u8; 4];
+
+    #[inline(always)]
+    fn address(octets: &[u8; 4]) -> Address {
+        Address::ipv4(number(octets))
     }
 
     #[inline(always)]
-    pub(super) fn parse_ipv6<const QUICK: bool>(&mut self, mut cursor: Cursor) -> (Parsed, u32) {
-        self.family = Family::IPV6;
-        let Some(header) = cursor.take::<Ipv6Hdr>() else {
-            return self.parse_cut_short::<QUICK, _>(cursor, offset_of!(Ipv6Hdr, src_addr), ipv6);
-        };
-        self.source = ipv6(&header.src_addr);
-        self.destination = ipv6(&header.dst_addr);
-        let payload = u32::from(number::<u16, _>(&header.payload_len));
-        let claimed = payload + Ipv6Hdr::LEN as u32;
-        let (mut next, mut skipped) = (header.next_hdr, 0);
-        if unlikely(next != Transport::UDP && next != Transport::TCP) {
-            if QUICK {
-                return UNUSUAL;
-            } else if is_neighbour_discovery(header, cursor) {
-                return (Parsed::Exempt, claimed);
-            }
-            self.transport = Transport::UNKNOWN;
-            match self.skip_extensions(&mut cursor, next) {
-                Some(found) => (next, skipped) = found,
-                None => return (Parsed::Ip, claimed),
-            }
-        }
-        self.parse_transport(cursor, next, room(payload, skipped));
-        (Parsed::Ip, claimed)
+    fn source(&self) -> Address {
+        Self::address(&self.src_addr)
     }
 
-    /// Returns the transport protocol and the bytes before its header, if this packet has that.
     #[inline(always)]
-    fn skip_extensions(&mut self, cursor: &mut Cursor, mut next: u8) -> Option<(u8, u32)> {
-        let mut skipped = 0;
+    fn destination(&self) -> Address {
+        Self::address(&self.dst_addr)
+    }
+
+    #[inline(always)]
+    fn protocol(&self) -> u8 {
+        self.proto
+    }
+
+    #[inline(always)]
+    fn claimed_len(&self) -> u32 {
+        number::<u16, _>(&self.tot_len).into()
+    }
+
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.vihl == 0x45
+    }
+
+    #[inline(always)]
+    fn is_later_fragment(&self) -> bool {
+        number::<u16, _>(&self.frags) & FRAGMENT_OFFSET != 0
+    }
+
+    #[inline(always)]
+    fn claims_nothing(&self) -> bool {
+        self.claimed_len() == 0
+    }
+
+    #[inline(always)]
+    fn find_service(&self, cursor: Cursor) -> Option<Service> {
+        if usize::from(self.ihl()) < Self::LEN {
+            return Some(Service::UNKNOWN);
+        }
+        Some(self.service(cursor, self.ihl().into(), self.proto))
+    }
+}
+
+impl IpHeader for Ipv6Hdr {
+    const FAMILY: Family = Family::IPV6;
+    const SOURCE_AT: usize = offset_of!(Self, src_addr);
+    type Octets = [u8; 16];
+
+    #[inline(always)]
+    fn address(octets: &[u8; 16]) -> Address {
+        let [high, low]: &[[u8; 8]; 2] = bytemuck::cast_ref(octets);
+        Address { high: number(high), low: number(low) }
+    }
+
+    #[inline(always)]
+    fn source(&self) -> Address {
+        Self::address(&self.src_addr)
+    }
+
+    #[inline(always)]
+    fn destination(&self) -> Address {
+        Self::address(&self.dst_addr)
+    }
+
+    #[inline(always)]
+    fn protocol(&self) -> u8 {
+        self.next_hdr
+    }
+
+    #[inline(always)]
+    fn claimed_len(&self) -> u32 {
+        u32::from(number::<u16, _>(&self.payload_len)) + Self::LEN as u32
+    }
+
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        matches!(self.next_hdr, Transport::UDP | Transport::TCP)
+    }
+
+    #[inline(always)]
+    fn is_later_fragment(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn claims_nothing(&self) -> bool {
+        self.claimed_len() == Self::LEN as u32
+    }
+
+    #[inline(always)]
+    fn find_service(&self, cursor: Cursor) -> Option<Service> {
+        let (mut next, mut offset) = (self.next_hdr, Self::LEN as u32);
+        let peek = |offset| cursor.skipping(offset as usize).peek::<[u8; 8]>();
+        // RFC 4861: no router can have forwarded a packet whose hop limit is still 255.
+        if next == IpProto::Ipv6Icmp as u8
+            && self.hop_limit == 255
+            && matches!(peek(offset), Some([133..=137, 0, ..]))
+        {
+            return None;
+        }
         for _ in 0..MAX_EXTENSION_HEADERS + 1 {
             if !matches!(next, HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | OPTIONS) {
-                return Some((next, skipped));
+                return Some(self.service(cursor, offset, next));
             }
-            let &[following, units, high, low, ..] = cursor.peek::<[u8; 8]>()?;
-            let len = match next {
+            let Some(&[following, units, high, low, ..]) = peek(offset) else { break };
+            offset += match next {
                 FRAGMENT if u16::from_be_bytes([high, low]) >> 3 != 0 => {
-                    self.transport = Transport::new(following, Shape::LaterFragment);
-                    return None;
+                    return Some(Service::portless(Transport::new(
+                        following,
+                        Shape::LaterFragment,
+                    )));
                 }
                 FRAGMENT => 8,
                 AUTHENTICATION => (u32::from(units) + 2) * 4,
                 _ => (u32::from(units) + 1) * 8,
             };
-            cursor.skip(len as usize);
-            (next, skipped) = (following, skipped + len);
+            next = following;
         }
-        None
+        Some(Service::UNKNOWN)
     }
+}
 
+impl Packet {
+    /// Also returns the length that the header claims.
     #[inline(always)]
-    fn parse_cut_short<const QUICK: bool, T: 'static>(
-        &mut self,
-        mut cursor: Cursor,
-        source_at: usize,
-        address: impl Fn(&T) -> Address,
-    ) -> (Parsed, u32) {
-        if QUICK {
-            return UNUSUAL;
-        }
-        self.transport = Transport::UNKNOWN;
-        cursor.skip(source_at);
-        let Some(source) = cursor.peek() else { return (Parsed::Exempt, 0) };
-        (self.source, self.destination) = (address(source), Address { high: 0, low: 0 });
-        (Parsed::Ip, 0)
+    pub(super) fn parse_ip<Ip: IpHeader>(&mut self, cursor: Cursor) -> (Parsed, u32) {
+        self.family = Ip::FAMILY;
+        let Some(header) = cursor.peek::<Ip>() else {
+            let Some(source) = cursor.skipping(Ip::SOURCE_AT).peek() else {
+                return (Parsed::Exempt, 0);
+            };
+            (self.source, self.service) = (Ip::address(source), Service::UNKNOWN);
+            self.destination = self.source;
+            return (Parsed::Ip, 0);
+        };
+        (self.source, self.destination) = (header.source(), header.destination());
+        let Some(service) = header.find_service(cursor) else {
+            return (Parsed::Exempt, header.claimed_len());
+        };
+        self.service = service;
+        (Parsed::Ip, header.claimed_len())
     }
-}
-
-#[inline(always)]
-fn ipv4(octets: &[u8; 4]) -> Address {
-    Address::ipv4(number(octets))
-}
-
-#[inline(always)]
-fn ipv6(octets: &[u8; 16]) -> Address {
-    let [high, low]: &[[u8; 8]; 2] = bytemuck::cast_ref(octets);
-    Address { high: number(high), low: number(low) }
-}
-
-/// What the IP header leaves for the transport header: bytes beyond it are padding, and ports
-/// found there are a decoy. A length of zero marks merged segments of more than 64 KiB.
-#[inline(always)]
-fn room(claimed: u32, headers: u32) -> i64 {
-    if unlikely(claimed == 0) { i64::MAX } else { i64::from(claimed) - i64::from(headers) }
-}
-
-/// RFC 4861: no router can have forwarded a packet whose hop limit is still 255.
-#[inline(always)]
-fn is_neighbour_discovery(header: &Ipv6Hdr, cursor: Cursor) -> bool {
-    header.next_hdr == IpProto::Ipv6Icmp as u8
-        && header.hop_limit == 255
-        && matches!(cursor.peek::<[u8; 8]>(), Some([133..=137, 0, ..]))
 }

@@ -9,7 +9,7 @@ use aya_ebpf::{
 };
 use ratelimit_common::{
     address::{Address, Family},
-    policy::{Shape, Transport},
+    policy::Transport,
 };
 
 use super::Packet;
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn is_own_connection(ctx: *mut xdp_md, packet: *const Pack
         return scene.own_connection.get();
     }
     // An unconnected UDP socket is in the state CLOSE.
-    let state = socket_state(ctx, packet, packet.source_port);
+    let state = socket_state(ctx, packet, packet.service.source_port);
     let connected =
         !matches!(state, NO_SOCKET | BPF_TCP_LISTEN | BPF_TCP_NEW_SYN_RECV | BPF_TCP_CLOSE);
     // No connection comes from port 0, so only a listener can answer for it.
@@ -37,11 +37,11 @@ pub unsafe extern "C" fn is_own_connection(ctx: *mut xdp_md, packet: *const Pack
 
 #[inline(always)]
 fn socket_state(ctx: *mut xdp_md, packet: &Packet, source_port: u16) -> u32 {
-    let ports = [source_port.to_be(), packet.port.to_be()];
+    let ports = [source_port.to_be(), packet.service.port.to_be()];
     let words = |Address { high, low }| -> [u32; 4] { bytemuck::cast([high.to_be(), low.to_be()]) };
     let ([s0, s1, s2, s3], [d0, d1, d2, d3]) = (words(packet.source), words(packet.destination));
     let ports: u32 = bytemuck::cast(ports);
-    let tcp = packet.transport == Transport::new(Transport::TCP, Shape::Plain);
+    let tcp = packet.service.is(Transport::TCP);
     // The two forms of `bpf_sock_tuple`, which the kernel tells apart by their size.
     if packet.family == Family::IPV4 {
         look_up(ctx, tcp, [s0, d0, ports])

@@ -3,21 +3,27 @@
 use core::intrinsics::likely;
 
 use network_types::ip::IpProto;
-use ratelimit_common::policy::{Shape, Transport};
+use ratelimit_common::policy::{Control, Shape, Transport};
 
-use super::{
-    Packet,
-    cursor::{Cursor, number},
-};
+use super::cursor::{Cursor, number};
 
 const ICMP: u8 = IpProto::Icmp as u8;
 const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
 const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
 
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Service {
+    /// Zero where there is none. For ICMP, `source_port` holds the type and code.
+    pub source_port: u16,
+    pub port: u16,
+    pub transport: Transport,
+}
+
 /// As much as all transports with ports have in common, and all that a tiny fragment must hold.
 #[repr(C)]
-struct Ports {
+pub struct Ports {
     source: [u8; 2],
     destination: [u8; 2],
 }
@@ -29,49 +35,75 @@ struct TcpStart {
     flags: u8,
 }
 
-impl Packet {
+impl Ports {
     #[inline(always)]
-    pub(super) fn parse_transport(&mut self, cursor: Cursor, protocol: u8, room: i64) {
-        let mut shape = Shape::Hidden;
-        if protocol == Transport::TCP {
-            if let Some(tcp) = within::<TcpStart>(cursor, room) {
-                self.set_ports(&tcp.ports);
-                shape = if tcp.flags & (SYN | ACK) == SYN { Shape::Syn } else { Shape::Plain };
-            }
-        } else if likely(protocol == Transport::UDP) || Transport::has_ports(protocol) {
-            if let Some(ports) = within(cursor, room) {
-                self.set_ports(ports);
-                shape = Shape::Plain;
-            }
-        } else {
-            if let (ICMP | ICMPV6, Some(kind)) = (protocol, cursor.peek()) {
-                self.source_port = number::<u16, 2>(kind);
-            }
-            shape = Shape::Plain;
-        }
-        self.transport = Transport::new(protocol, shape);
-    }
-
-    /// DHCP answers and "packet too big" come from strangers, and their senders are slow to repeat them.
-    #[inline(always)]
-    pub fn is_urgent(&self) -> bool {
-        let is = |protocol| self.transport == Transport::new(protocol, Shape::Plain);
-        match (self.source_port, self.port) {
-            (67, 68) | (547, 546) => is(Transport::UDP),
-            (0x0304, _) => is(ICMP),
-            (0x0200, _) => is(ICMPV6),
-            _ => false,
-        }
+    pub fn destination(&self) -> u16 {
+        number(&self.destination)
     }
 
     #[inline(always)]
-    fn set_ports(&mut self, ports: &Ports) {
-        self.source_port = number(&ports.source);
-        self.port = number(&ports.destination);
+    fn of(&self, transport: Transport) -> Service {
+        Service { source_port: number(&self.source), port: self.destination(), transport }
     }
 }
 
-#[inline(always)]
-fn within<T: 'static>(cursor: Cursor, room: i64) -> Option<&'static T> {
-    if likely(room >= size_of::<T>() as i64) { cursor.peek() } else { None }
+impl Service {
+    pub const UNKNOWN: Self = Self::portless(Transport::UNKNOWN);
+
+    #[inline(always)]
+    pub const fn portless(transport: Transport) -> Self {
+        Self { source_port: 0, port: 0, transport }
+    }
+
+    /// `holds` tells whether the IP packet goes on for so many bytes.
+    #[inline(always)]
+    pub fn parse(cursor: Cursor, protocol: u8, holds: impl Fn(u32) -> bool) -> Self {
+        let plain = Transport::new(protocol, Shape::Plain);
+        if protocol == Transport::TCP {
+            if let Some(tcp) = cursor.peek::<TcpStart>()
+                && likely(holds(size_of::<TcpStart>() as u32))
+            {
+                let syn = tcp.flags & (SYN | ACK) == SYN;
+                return tcp.ports.of(if syn {
+                    Transport::new(protocol, Shape::Syn)
+                } else {
+                    plain
+                });
+            }
+        } else if likely(protocol == Transport::UDP) || Transport::has_ports(protocol) {
+            if let Some(ports) = cursor.peek::<Ports>()
+                && likely(holds(size_of::<Ports>() as u32))
+            {
+                return ports.of(plain);
+            }
+        } else if let (ICMP | ICMPV6, Some(kind)) = (protocol, cursor.peek()) {
+            return Self { source_port: number::<u16, 2>(kind), ..Self::portless(plain) };
+        } else {
+            return Self::portless(plain);
+        }
+        Self::portless(Transport::new(protocol, Shape::Hidden))
+    }
+
+    #[inline(always)]
+    pub fn is(&self, protocol: u8) -> bool {
+        self.transport == Transport::new(protocol, Shape::Plain)
+    }
+
+    /// The cheap test before a socket lookup.
+    #[inline(always)]
+    pub fn may_be_reply(&self, control: &Control) -> bool {
+        control.own_ports.get().contains(self.port)
+            && (self.is(Transport::TCP) || self.is(Transport::UDP))
+    }
+
+    /// DHCP answers and "packet too big" come from strangers, who are slow to repeat them.
+    #[inline(always)]
+    pub fn is_urgent(&self) -> bool {
+        match (self.source_port, self.port) {
+            (67, 68) | (547, 546) => self.is(Transport::UDP),
+            (0x0304, _) => self.is(ICMP),
+            (0x0200, _) => self.is(ICMPV6),
+            _ => false,
+        }
+    }
 }

@@ -20,9 +20,9 @@ use crate::{
 };
 
 #[inline(always)]
-pub fn offer(ctx: &XdpContext, counter: CounterId, packet: &Packet) {
+pub fn offer(ctx: *mut xdp_md, counter: CounterId, packet: &Packet) {
     // SAFETY: the context is the kernel's.
-    unsafe { tap_frame(ctx.ctx, counter.bits().into(), Tap::source_hash(packet.source)) };
+    unsafe { tap_frame(ctx, counter.bits().into(), Tap::source_hash(packet.source)) };
 }
 
 #[unsafe(no_mangle)]

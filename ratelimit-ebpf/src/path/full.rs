@@ -1,0 +1,71 @@
+//! Every packet that the fast path could not settle.
+
+use core::intrinsics::unlikely;
+
+use aya_ebpf::{
+    bindings::{xdp_action, xdp_md},
+    programs::XdpContext,
+};
+use ratelimit_common::{
+    outcome::{CounterId, Reason, Verdict},
+    policy::{Generation, RuleSlot},
+};
+
+use super::conclude;
+use crate::{
+    cache::{Fingerprint, Slot, use_entry},
+    case::Case,
+    decide::decide,
+    maps,
+    packet::Parsed,
+    report::{counters, tap},
+};
+
+/// The last three arguments are the [`Slot`] in which the cache had no verdict.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn filter_fully(
+    ctx: *mut xdp_md,
+    generation: u64,
+    tag: u64,
+    set: u32,
+    way: u32,
+) -> u32 {
+    let Some(case) = maps::case() else { return xdp_action::XDP_PASS };
+    case.open(Generation(generation), Slot { tag, set, way });
+    let counter = judge(&XdpContext::new(ctx), case).unwrap_or(CounterId::passed(RuleSlot::NONE));
+    if unlikely(case.generation.has(Generation::TAP)) {
+        tap::offer(ctx, counter, &case.packet);
+    }
+    conclude(maps::cpu(), counter, case.packet.len)
+}
+
+#[inline(always)]
+fn judge(ctx: &XdpContext, case: &mut Case) -> Option<CounterId> {
+    match case.packet.parse(ctx) {
+        Parsed::Ip => {}
+        Parsed::Exempt => return Some(CounterId::passed(RuleSlot::NONE)),
+        Parsed::Malformed => {
+            let verdict = Verdict::drop(Reason::Malformed);
+            return Some(CounterId::new(
+                RuleSlot::NONE,
+                verdict,
+                counters::effect(case.generation),
+            ));
+        }
+    }
+    let control = maps::control()?;
+    if unlikely(case.slot.is_unknown()) {
+        let fingerprint = Fingerprint::of(&case.packet, control, case.generation);
+        let entry;
+        (case.slot, entry) = Slot::probe(fingerprint, case.packet.len, maps::cpu())?;
+        if let Some(entry) = entry {
+            let counter = entry.counter.get();
+            let spared = counter.is_drop()
+                && counter.verdict() != Verdict::drop(Reason::Denied)
+                && case.is_own_connection(ctx.ctx);
+            return Some(if spared { CounterId::passed(counter.rule()) } else { use_entry(entry) });
+        }
+    }
+    Some(decide(ctx.ctx, case, &control.banks[case.generation.bank()]))
+}
