@@ -17,6 +17,7 @@ mod harness_tests;
 #[cfg(test)]
 mod lab_tests;
 mod outcome;
+pub mod shapes;
 mod testbed;
 
 pub use captures::{Scratch, losers, read_pcap};

@@ -1,5 +1,7 @@
-//! The real binary in the real kernel, with no other program.
+//! The real program under test runs, and the real commands. These tests also run on Debian's
+//! kernels in a slow emulator that has only busybox and `ip`, so none depends on speed.
 
+mod bytecode;
 mod capture;
 mod replay;
 mod suggest;

@@ -1,0 +1,124 @@
+//! Bans, from their first strike to their end.
+
+use ratelimit::{
+    kernel::{Outcome, Reason},
+    policy::Access,
+};
+use ratelimit_tests::{Packet, TcpFlags};
+
+use super::rig::{GATEWAYS, OVER_RATE, Rig, SECOND, tcp, udp};
+
+const BANNED: Outcome = Outcome::Dropped(Reason::Banned);
+const SIP: &str = "
+    [[rule]]
+    name = 'closed'
+    ports = [23]
+    action = 'drop'
+
+    [[rule]]
+    name = 'sip'
+    ports = [5060]
+    rate = '2/hour'
+    ban = { after = 5, within = '10s', for = '5m' }
+";
+
+fn sip(source: &str) -> Packet {
+    udp(source).ports(1, 5060)
+}
+
+fn web(source: &str) -> Packet {
+    tcp(source, TcpFlags::Syn).ports(1, 443)
+}
+
+#[test]
+fn the_last_strike_bans_on_every_port_for_exactly_its_time() {
+    let mut rig = Rig::new(SIP);
+    for [source, same, other] in [
+        ["203.0.113.7", "203.0.113.7", "203.0.113.8"],
+        ["2001:db8::7", "2001:db8::8", "2001:db8:0:2::7"],
+        ["fe80::7", "fe80::7", "fe80::8"],
+    ] {
+        assert_eq!(rig.passes(&sip(source), 2 + 4), 2);
+        assert_eq!(rig.outcome(&web(same)), Outcome::Passed);
+        assert_eq!(rig.outcome(&sip(source)), OVER_RATE);
+        assert_eq!([same, other].map(|it| rig.outcome(&web(it))), [BANNED, Outcome::Passed]);
+        // Knocking does not prolong it.
+        assert!(rig.stream(&sip(source), 299, SECOND).is_empty());
+        rig.now += SECOND - 1;
+        assert_eq!(rig.outcome(&web(same)), BANNED);
+        rig.now += 1;
+        assert_eq!(rig.outcome(&web(same)), Outcome::Passed);
+        // Nor do its old strikes count towards the next.
+        rig.passes(&sip(source), 4);
+        assert_eq!(rig.outcome(&web(same)), Outcome::Passed);
+    }
+}
+
+#[test]
+fn strikes_that_are_spread_out_ban_nobody() {
+    let (mut rig, source) = (Rig::new(SIP), "203.0.113.7");
+    rig.stream(&sip(source), 100, 10 * SECOND / 4 + 1);
+    assert_eq!(rig.simulation.filter.bans().unwrap(), []);
+}
+
+#[test]
+fn only_drops_by_the_sources_own_limit_are_strikes() {
+    let mut rig = Rig::new("");
+    for shared in ["network", "total"] {
+        rig.reload(&format!("{}{shared} = {{ rate = '1/hour' }}", SIP.replace("2/hour", "9/hour")));
+        assert_eq!(rig.passes(&sip("203.0.113.7"), 50), 1);
+        assert_eq!(rig.passes(&udp("203.0.113.7").ports(1, 23), 50), 0);
+        assert_eq!(rig.outcome(&web("203.0.113.7")), Outcome::Passed, "{shared}");
+    }
+    rig.reload(&SIP.replace("rate = '2/hour'", "bandwidth = '100B/s'\nbandwidth_burst = 100"));
+    assert_eq!(rig.passes(&sip("203.0.113.7").size(100), 6), 1);
+    assert_eq!(rig.outcome(&web("203.0.113.7")), BANNED);
+}
+
+#[test]
+fn a_gateway_is_never_banned_even_with_its_network() {
+    let mut rig = Rig::new(&format!("{SIP}per = {{ ipv4 = 24, ipv6 = 64 }}"));
+    for (gateway, neighbour) in GATEWAYS.into_iter().zip(["203.0.113.7", "2001:db8:0:1::7"]) {
+        assert_eq!(rig.passes(&sip(gateway), 50), 2);
+        assert_eq!([gateway, neighbour].map(|it| rig.outcome(&web(it))), [Outcome::Passed; 2]);
+        rig.passes(&sip(neighbour), 50);
+        assert_eq!([neighbour, gateway].map(|it| rig.outcome(&web(it))), [BANNED, Outcome::Passed]);
+    }
+}
+
+#[test]
+fn allow_and_the_hosts_own_connections_win_over_a_ban() {
+    let (mut rig, source) = (Rig::new(SIP), "203.0.113.7");
+    let reply = tcp(source, TcpFlags::Ack).ports(443, 40_000);
+    rig.passes(&sip(source), 50);
+    assert_eq!(rig.outcome(&reply), BANNED);
+    rig.own_connection = true;
+    assert_eq!([&reply, &web(source)].map(|it| rig.outcome(it)), [Outcome::Passed, BANNED]);
+
+    rig.add_entry(Access::Allow, source, SECOND);
+    assert_eq!(rig.passes(&sip(source), 50), 50);
+    rig.now += SECOND;
+    assert_eq!(rig.outcome(&web(source)), BANNED);
+}
+
+#[test]
+fn a_ban_from_a_dry_run_is_never_enforced() {
+    let (mut rig, source) = (Rig::new(&format!("dry_run = true\n{SIP}")), "203.0.113.7");
+    assert_eq!(rig.passes(&sip(source), 50), 50);
+    assert_eq!(rig.outcome(&web(source)), Outcome::WouldDrop(Reason::Banned));
+    rig.reload(SIP);
+    assert_eq!(rig.outcome(&web(source)), Outcome::Passed);
+}
+
+/// The configuration limits the prefix lengths that ban at once, but bans outlive it.
+#[test]
+fn a_ban_outlasts_reloads_that_ban_by_other_prefixes() {
+    let mut rig = Rig::new(SIP);
+    rig.passes(&sip("198.51.100.7"), 50);
+    for prefix in 20..27 {
+        rig.reload(&format!("{SIP}per = {{ ipv4 = {prefix} }}"));
+        rig.passes(&sip(&format!("10.{prefix}.0.1")), 50);
+        assert_eq!(rig.outcome(&web(&format!("10.{prefix}.0.2"))), BANNED, "/{prefix}");
+        assert_eq!(rig.outcome(&web("198.51.100.7")), BANNED, "after /{prefix}");
+    }
+}

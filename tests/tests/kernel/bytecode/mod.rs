@@ -1,0 +1,12 @@
+//! The program on a fake clock, without a daemon.
+
+mod algorithms;
+mod bans;
+mod chart;
+mod headers;
+mod limits;
+mod model;
+#[path = "../../../../ratelimit-common/tests/meters/reference.rs"]
+mod reference;
+mod rig;
+mod rules;
