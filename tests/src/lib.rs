@@ -17,6 +17,7 @@ mod harness_tests;
 #[cfg(test)]
 mod lab_tests;
 mod outcome;
+mod parallel;
 pub mod shapes;
 mod testbed;
 
@@ -24,6 +25,7 @@ pub use captures::{Scratch, losers, read_pcap};
 pub use daemon::Daemon;
 pub use nix::sys::signal::Signal;
 pub use outcome::Outcome;
+pub use parallel::{on_cpus, repeat_during};
 pub use ratelimit_lab::*;
 pub use testbed::Testbed;
 

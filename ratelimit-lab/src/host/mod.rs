@@ -87,7 +87,7 @@ impl Host {
     }
 
     /// A path by which `ip` can name the host's network namespace.
-    pub(crate) fn net_path(&self) -> String {
+    pub fn net_path(&self) -> String {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.net.as_raw_fd())
     }
 }

@@ -3,5 +3,7 @@
 
 mod bytecode;
 mod capture;
+mod commands;
+mod guest;
 mod replay;
 mod suggest;

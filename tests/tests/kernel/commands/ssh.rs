@@ -1,0 +1,64 @@
+//! A command that would cut the SSH connection that it is typed over needs `--force`.
+
+use ratelimit_tests::{Outcome, TcpFlags, Testbed};
+
+use super::FLOODER;
+
+/// Runs a command in a shell that `sshd` could have started for `client`. Like `sudo`, `env -i`
+/// keeps the shell's environment from the command.
+fn over_ssh(bed: &Testbed, client: &str, wrapper: &str, arguments: &str) -> Outcome {
+    let server = bed.server_address(client.parse().unwrap());
+    let mut shell = bed.server.command("sh");
+    shell.env("SSH_CONNECTION", format!("{client} 50000 {server} 22"));
+    shell.args(["-c", &format!("{wrapper} \"$0\" {arguments}; exit $?")]);
+    Outcome::of(shell.arg(bed.limiter().command("").get_program()))
+}
+
+fn is_connected(bed: &Testbed, client: &str) -> bool {
+    bed.passes(&bed.tcp(client, TcpFlags::Ack).ports(50_000, 22), 1) == 1
+}
+
+#[test]
+fn a_deny_of_the_caller_needs_force_also_under_sudo() {
+    let bed = Testbed::new();
+    let _daemon = bed.start("");
+    for (client, network) in [(FLOODER, "203.0.113.0/24"), ("2001:db8::7", "2001:db8::/48")] {
+        for wrapper in ["", "env -i"] {
+            let refused = over_ssh(&bed, client, wrapper, &format!("deny 192.0.2.9 {network}"));
+            refused.assert_fails(1, &["SSH", client, "--force"]);
+            assert!(is_connected(&bed, client) && is_connected(&bed, "192.0.2.9"));
+        }
+        assert_eq!(over_ssh(&bed, client, "env -i", "deny 192.0.2.8").code, 0);
+        assert_eq!(over_ssh(&bed, client, "env -i", &format!("deny {network} --force")).code, 0);
+        assert!(!is_connected(&bed, client));
+    }
+}
+
+#[test]
+fn an_allowed_caller_may_deny_its_network_but_not_lose_its_allow() {
+    let bed = Testbed::new();
+    let _daemon = bed.start("");
+    for command in ["allow 203.0.113.7", "deny 203.0.113.0/24"] {
+        assert_eq!(over_ssh(&bed, FLOODER, "", command).code, 0);
+    }
+    over_ssh(&bed, FLOODER, "", "unset 203.0.113.7").assert_fails(1, &["--force"]);
+    assert!(is_connected(&bed, FLOODER));
+}
+
+#[test]
+fn a_reload_that_cuts_the_caller_needs_force() {
+    let bed = Testbed::new();
+    let _daemon = bed.start_with_config("");
+    bed.write_file("bad.txt", "203.0.113.0/24");
+    for config in [
+        "[deny]\nfiles = ['bad.txt']",
+        "[deny]\nsources = ['203.0.113.7']",
+        "[[rule]]\nname = 'shut'\nports = [22]\naction = 'drop'",
+    ] {
+        bed.write_config(config);
+        over_ssh(&bed, FLOODER, "env -i", "reload").assert_fails(1, &["SSH", "--force"]);
+        assert!(is_connected(&bed, FLOODER), "{config}");
+    }
+    assert_eq!(over_ssh(&bed, FLOODER, "env -i", "reload --force").code, 0);
+    assert!(!is_connected(&bed, FLOODER));
+}

@@ -1,0 +1,88 @@
+//! Under steady overload, what arrives is within 1% or one packet of burst + rate x time.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use ratelimit_tests::{Sender, Testbed, eventually, ip, on_cpus};
+
+const SOURCE: &str = "203.0.113.7";
+const BATCH: usize = 64;
+const LENGTH: Duration = Duration::from_millis(2500);
+/// A sender on a busy machine goes on until it has caught up, but not for ever.
+const LONGEST: Duration = Duration::from_secs(20);
+
+/// Sends at about twice `rate` or more, and returns when each batch was about to go.
+fn overload(sender: &Sender, frame: &[u8], rate: f64, start: Instant) -> Vec<Duration> {
+    // SAFETY: the call takes no pointer. It puts only this thread ahead of a busy machine's others.
+    unsafe { nix::libc::nice(-20) };
+    let (batch, mut times) = ([frame; BATCH], Vec::new());
+    loop {
+        let now = start.elapsed();
+        times.push(now);
+        sender.send(&batch).unwrap();
+        let ahead = (times.len() * BATCH) as f64 > 2.0 * rate * now.as_secs_f64();
+        if now > LONGEST || now > LENGTH && ahead {
+            return times;
+        } else if ahead {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// What an exact bucket passes. It is burst + rate x time unless a sender paused for longer than
+/// the burst covers.
+fn exact(rate: f64, burst: f64, batches: &[Duration]) -> f64 {
+    let (mut tokens, mut last, mut passed) = (burst, Duration::ZERO, 0.0);
+    for &at in batches {
+        tokens = burst.min(tokens + (at - last).as_secs_f64() * rate);
+        let taken = tokens.floor().min(BATCH as f64);
+        (tokens, last, passed) = (tokens - taken, at, passed + taken);
+    }
+    passed
+}
+
+/// Each CPU has a wire of its own, since one veth runs XDP on one CPU at a time.
+fn holds_each_rate_from(cpus: usize) {
+    let bed = Testbed::new();
+    let wires = [&bed.wire, &bed.add_wire(1)];
+    let _daemon = bed.start("eth1");
+    let mut frame = bed.udp(SOURCE).frame().unwrap();
+    // With another host's MAC address, what passes is counted and costs the sender's CPU no more.
+    frame[5] ^= 0x80;
+    let senders = wires.map(|wire| wire.sender().unwrap());
+    let receivers = wires.map(|wire| wire.receiver().unwrap());
+    let arrived = || wires.iter().map(|wire| wire.arrived().unwrap()).sum::<u64>();
+
+    for (rate, burst) in [(1.0, 2.0), (100.0, 100.0), (10_000.0, 5000.0), (100_000.0, 20_000.0)] {
+        bed.ok(&format!("set --rate {rate} --burst {burst}"));
+        let (before, counted_before, start) = (arrived(), bed.counters(), Instant::now());
+        let mut batches =
+            on_cpus(cpus, |cpu| overload(&senders[cpu], &frame, rate / cpus as f64, start))
+                .concat();
+        let sent = (batches.len() * BATCH) as u64;
+        batches.sort_unstable();
+        eventually("the frames to arrive", || arrived() >= before + sent);
+        let seconds = (start.elapsed() - batches[0]).as_secs_f64();
+
+        eventually("the counters to add up", || {
+            bed.counters().since(counted_before).total() == sent
+        });
+        let counted = bed.counters().since(counted_before);
+        let delivered: u64 = receivers.iter().map(|it| it.take().unwrap().of(ip(SOURCE))).sum();
+        assert_eq!(delivered, counted.passed);
+        assert!(counted.dropped > 0, "this machine cannot send more than {rate} packets a second");
+        let (least, most) = (exact(rate, burst, &batches), burst + rate * seconds);
+        let allowed = least - (least / 100.0).max(1.0)..=most + (most / 100.0).max(1.0);
+        assert!(allowed.contains(&(delivered as f64)), "{rate}/s: {delivered}, not {allowed:?}");
+        println!("{rate}/s from {cpus} CPUs: {delivered} of {sent}, for {least} to {most:.0}");
+    }
+}
+
+/// One test, so that the two runs do not starve each other.
+#[test]
+fn rates_hold_from_one_cpu_and_from_two() {
+    holds_each_rate_from(1);
+    holds_each_rate_from(2);
+}
