@@ -14,6 +14,7 @@ mod heaviest;
 pub mod host;
 pub mod kernel;
 pub mod lists;
+mod metrics;
 pub mod places;
 pub mod policy;
 mod readiness;
@@ -25,5 +26,6 @@ mod suggest;
 #[cfg(test)]
 mod testing;
 mod text_file;
+mod tui;
 mod usage;
 pub mod value;

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -39,6 +39,10 @@ pub struct Run {
     #[arg(long)]
     mode: Option<Mode>,
 
+    /// Serve Prometheus metrics on this address and port: 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+
     /// Let the members of this group control the daemon, besides root
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
@@ -56,8 +60,9 @@ pub struct Run {
 
 impl Run {
     pub(super) fn run(self, context: &Context) -> Result<()> {
-        let Self { interfaces, config, dry_run, mode, group, no_exempt_own, force, limit } = self;
-        let flags = Flags { interfaces, limit: limit.into(), dry_run, mode, ..Flags::default() };
+        let Self { interfaces, config, dry_run, mode, metrics, group, no_exempt_own, force, limit } =
+            self;
+        let flags = Flags { interfaces, limit: limit.into(), dry_run, mode, metrics };
         let launch =
             Launch { instance: context.instance.clone(), config, flags, group, no_exempt_own };
         daemon::run(launch, force.guard(), context.output.json)

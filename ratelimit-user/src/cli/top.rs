@@ -1,13 +1,22 @@
+use std::{
+    env,
+    io::{IsTerminal, stdin, stdout},
+};
+
 use anyhow::Result;
 use clap::Args;
 
-use super::Context;
+use super::{Context, options::Force};
 use crate::{
     control::Request,
-    report::{self, Ranking},
+    report::{self, Ranking, Selection},
+    tui,
 };
 
 /// Show the heaviest sources
+///
+/// On a terminal this is a live view, with keys to explain, allow or deny a source. In a pipe, or
+/// with -n or --json, it prints each source's totals.
 #[derive(Args)]
 #[command(after_help = "Examples:
   sudo ratelimit top
@@ -17,14 +26,25 @@ pub struct Top {
     #[arg(long, value_enum, default_value_t)]
     by: Ranking,
 
-    /// How many to show [default: 20, or 1000 with --json]
+    /// Print a table of this many [default: 20, or 1000 with --json]
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<usize>,
+
+    #[command(flatten)]
+    force: Force,
 }
 
 impl Top {
-    pub(super) fn run(self, Context { client, output, .. }: &Context) -> Result<()> {
-        let count = self.count.unwrap_or(if output.json { 1000 } else { 20 });
-        output.print(&client.ask::<report::Top>(&Request::Top { by: self.by, count })?)
+    pub(super) fn run(self, Context { instance, client, output }: &Context) -> Result<()> {
+        let Self { by, count, force } = self;
+        if count.is_none() && !output.json && has_full_screen() {
+            return tui::run(instance, Selection { by, ..Selection::default() }, force.guard());
+        }
+        let count = count.unwrap_or(if output.json { 1000 } else { 20 });
+        output.print(&client.ask::<report::Top>(&Request::Top { by, count })?)
     }
+}
+
+fn has_full_screen() -> bool {
+    stdin().is_terminal() && stdout().is_terminal() && env::var_os("TERM") != Some("dumb".into())
 }

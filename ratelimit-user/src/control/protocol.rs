@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::{
     capture::Order,
     host::SshConnection,
-    report::Ranking,
+    report::{Ranking, Selection},
     store::{AccessRequest, SetRequest, UnsetRequest},
     usage::{WrongUsage, wrong_usage},
 };
@@ -23,6 +23,7 @@ pub enum Request {
     Status,
     Stats,
     Top { by: Ranking, count: usize },
+    Overview(Selection),
     List,
     Explain(IpAddr),
     Set(SetRequest),

@@ -9,6 +9,7 @@ use tokio::{
 };
 
 use super::{Daemon, memory};
+use crate::report::Activity;
 
 type Job = Box<dyn FnOnce(&mut Daemon) + Send>;
 
@@ -18,10 +19,11 @@ pub struct Handle {
     jobs: mpsc::UnboundedSender<Job>,
     /// Held from reading lists until they are in force.
     pub(super) loading: Arc<Mutex<()>>,
-    /// Held during a scan of the table, which takes memory in proportion.
-    pub(super) scanning: Arc<Mutex<()>>,
     /// Held during a capture, since the program has one tap.
     pub(super) tapping: Arc<Mutex<()>>,
+    /// Held during a scan of the table, which takes memory in proportion. Holds the last one
+    /// while somebody watches.
+    pub(super) scanning: Arc<Mutex<Option<Arc<Activity>>>>,
 }
 
 impl Handle {

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use crate::{
     config::{Config, Flags},
     host::Interfaces,
+    metrics::Absent,
     places::Instance,
     usage::wrong_usage,
 };
@@ -20,6 +21,11 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// As with interfaces: what was just typed must exist, what is in the file may come later.
+    pub(super) fn absent_metrics_address(&self) -> Absent {
+        if self.flags.metrics.is_some() { Absent::Refuse } else { Absent::Await }
+    }
+
     pub(super) fn read_config(&self) -> Result<Config> {
         let load = |flags| Config::load(self.config.as_deref(), flags);
         let no_flags = Flags::default();

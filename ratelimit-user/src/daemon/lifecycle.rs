@@ -23,6 +23,7 @@ use crate::{
     host::{self, Interfaces, Notifications, prerequisites},
     kernel::{Filter, LoadedLists, Options},
     lists::{self, Occasion},
+    metrics::Endpoint,
     places::BPF_FS,
     store::{Changes, Opened, Store},
 };
@@ -50,7 +51,11 @@ pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
     let result = runtime.block_on(async {
         // Whatever happens from here on is seen once the daemon runs.
         let cues = Cues::new()?;
-        let daemon = Daemon::start(Arc::new(launch), config, guard, &lock)?;
+        let metrics = Endpoint::default();
+        let daemon =
+            metrics.move_along_with(config.metrics, launch.absent_metrics_address(), || {
+                Daemon::start(Arc::new(launch), config, guard, &lock, metrics.clone())
+            })?;
         if mounted && prerequisites::mounts_are_private() {
             warn!(
                 "mounted {BPF_FS} in a mount namespace of its own, which the filter cannot \
@@ -97,6 +102,7 @@ impl Daemon {
         config: Config,
         guard: Guard,
         lock: &InstanceLock,
+        metrics: Endpoint,
     ) -> Result<Self> {
         let instance = &launch.instance;
         let group = config.group.as_deref().map(group_id).transpose()?;
@@ -118,6 +124,7 @@ impl Daemon {
             filter,
             attachments: Attachments::new(instance),
             socket: Socket::bind(instance, lock)?,
+            metrics,
             launch,
         };
         daemon.socket.admit(group)?;
@@ -145,6 +152,8 @@ impl Daemon {
         tasks.spawn(self.socket.serve(move |request, caller, client| {
             responder.clone().respond(request, caller, client)
         }));
+        let scraped = handle.clone();
+        tasks.spawn(self.metrics.serve(move || scraped.clone().metrics()));
         tasks.spawn(reload::on_hang_up(handle.clone(), hang_up));
         tasks.spawn(reload::follow_addresses(handle.clone(), addresses));
         tasks.spawn(news::log_bans_and_floods(handle.clone(), self.filter.events()?));

@@ -15,6 +15,7 @@ mod reload;
 mod requests;
 mod snapshots;
 mod ssh_guard;
+mod watching;
 
 use std::{sync::Arc, time::Instant};
 
@@ -25,6 +26,7 @@ use crate::{
     control::Socket,
     kernel::Filter,
     lists::ListReport,
+    metrics::Endpoint,
     policy::{HostFacts, Inputs},
     store::{Changes, Store},
 };
@@ -43,6 +45,7 @@ pub struct Daemon {
     filter: Filter,
     attachments: Attachments,
     socket: Socket,
+    metrics: Endpoint,
     samples: snapshots::Samples,
 }
 

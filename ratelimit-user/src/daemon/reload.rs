@@ -80,7 +80,6 @@ impl Daemon {
     fn left_for_later(&self, next: &Config) -> Vec<String> {
         let notes = [
             (next.max_sources != self.config.max_sources, "max_sources changes at the next start"),
-            (next.metrics != self.config.metrics, "metrics changes at the next start"),
             (next.mode != self.config.mode, "mode changes after `detach` and another `reload`"),
         ];
         notes.into_iter().filter(|(changed, _)| *changed).map(|(_, note)| note.into()).collect()
@@ -112,7 +111,10 @@ impl Handle {
         .await?;
         let installed = self.with(move |daemon| {
             let mut notes = daemon.left_for_later(&config);
-            notes.extend(daemon.install(Arc::new(config), host, (&loaded.lists, tables), guard)?);
+            let absent = daemon.launch.absent_metrics_address();
+            notes.extend(daemon.metrics.clone().move_along_with(config.metrics, absent, || {
+                daemon.install(Arc::new(config), host, (&loaded.lists, tables), guard)
+            })?);
             daemon.lists = loaded.reports.clone();
             daemon.socket.admit(group)?;
             Ok((notes, loaded))

@@ -25,6 +25,7 @@ impl Handle {
             Request::Status => answer(self.with(|daemon| daemon.status()).await?),
             Request::Stats => answer(self.with(Daemon::stats).await?),
             Request::Top { by, count } => answer(self.top(by, count).await?),
+            Request::Overview(selection) => answer(self.overview(selection).await?),
             Request::List => answer(self.with(|daemon| daemon.in_force()).await?),
             Request::Explain(address) => answer(self.with(move |it| it.explain(address)).await?),
             Request::Capture(order) => answer(self.capture(order, caller, client).await?),

@@ -14,6 +14,7 @@ use crate::{
     clock,
     kernel::{Counter, Flood, TableUse},
     lists::ListRole,
+    metrics::Snapshot,
     policy::{Access, Action, ListedRule, Listing},
     report::{
         DaemonStatus, Explanation, FloodRow, InForce, Ranking, Stats, Status, TableStatus, Top,
@@ -53,8 +54,11 @@ impl Daemon {
     }
 
     pub fn status(&self) -> Result<Status> {
+        self.status_with(&self.inputs().listing(clock::now()))
+    }
+
+    pub(super) fn status_with(&self, listing: &Listing) -> Result<Status> {
         let now = clock::now();
-        let listing = self.inputs().listing(now);
         let TableUse { sources, max_sources, probation, bans } =
             self.filter.reader().table_use()?;
         let floods = self.filter.floods().into_iter().map(|Flood { rule, since }| FloodRow {
@@ -74,7 +78,7 @@ impl Daemon {
                 uptime_seconds: self.started.elapsed().as_secs(),
                 config: self.config.path.clone(),
                 dry_run: self.config.dry_run,
-                restricts: bans > 0 || self.restricts(&listing),
+                restricts: bans > 0 || self.restricts(listing),
             }),
             interfaces: self.attachments.status()?,
             table: Some(TableStatus { sources, max_sources, probation, bans }),
@@ -116,6 +120,15 @@ impl Daemon {
 }
 
 impl Handle {
+    pub(super) async fn metrics(self) -> Result<Snapshot> {
+        self.with(|daemon| {
+            let listing = daemon.inputs().listing(clock::now());
+            let (counters, status) = (daemon.filter.counters()?, daemon.status_with(&listing)?);
+            Ok(Snapshot { counters, status, rules: listing.rules })
+        })
+        .await
+    }
+
     pub async fn top(&self, by: Ranking, count: usize) -> Result<Top> {
         let _turn = self.scanning.lock().await;
         let reader = self.with(|daemon| Ok(daemon.filter.reader())).await?;

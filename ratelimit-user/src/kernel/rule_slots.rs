@@ -49,6 +49,15 @@ impl RuleSlots {
         self.holder(slot).id != RuleId::NONE
     }
 
+    /// Of the rule whose packets the slot has counted, whether or not that is in force.
+    pub fn last_name(&self, slot: RuleSlot) -> Option<&str> {
+        match slot {
+            RuleSlot::NONE => None,
+            RuleSlot::RETIRED => Some("(removed)"),
+            _ => Some(str::from_utf8(&self.holder(slot).name).ok()?.trim_end_matches('\0')),
+        }
+    }
+
     pub fn give(&mut self, id: RuleId, name: &str) {
         let holder = RuleName { name: padded(name), id, ..RuleName::zeroed() };
         self.names.write(|names| &names[usize::from(id.slot().0)], &holder);

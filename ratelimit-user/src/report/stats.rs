@@ -66,7 +66,7 @@ impl Stats {
     /// Adds `counters`, with their rates since `earlier`, which were read `interval` before.
     pub fn with(mut self, counters: &[Counter], earlier: &[Counter], interval: Duration) -> Self {
         fn key(counter: &Counter) -> (&str, Option<&str>, Outcome) {
-            (&counter.interface, counter.rule.as_deref(), counter.outcome)
+            (&counter.interface, counter.rule_then_or_now(), counter.outcome)
         }
         let seconds = interval.as_secs_f64();
         let rate = |now: u64, then: u64| {
@@ -186,7 +186,7 @@ mod tests {
 
     fn counter(rule: Option<&str>, outcome: Outcome, packets: u64) -> Counter {
         let (interface, rule) = ("eth0".to_owned(), rule.map(str::to_owned));
-        Counter { interface, rule, outcome, packets, bytes: packets * 100 }
+        Counter { interface, rule, former_rule: None, outcome, packets, bytes: packets * 100 }
     }
 
     #[test]

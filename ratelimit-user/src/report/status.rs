@@ -76,7 +76,7 @@ impl Status {
         names.join(", ")
     }
 
-    fn summary(&self) -> String {
+    pub fn summary(&self) -> String {
         let (on, off) = (self.names(true), self.names(false));
         match &self.daemon {
             _ if on.is_empty() => "Nothing is enforced: the filter is on no interface.".to_owned(),

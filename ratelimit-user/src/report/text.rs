@@ -19,6 +19,11 @@ pub fn count(number: u64) -> String {
     if number < 1_000_000 { number.to_string() } else { scaled(number as f64, "", "") }
 }
 
+/// At most five characters, as in `12.3k`.
+pub fn short(amount: f64) -> String {
+    scaled(amount.round().max(amount.min(1.0)), "", "")
+}
+
 /// Three digits and an SI prefix, as in `1.23 MB`.
 pub fn quantity(amount: f64, unit: &str) -> String {
     scaled(amount, " ", unit)

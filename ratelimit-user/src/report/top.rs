@@ -32,19 +32,27 @@ pub enum Ranking {
     Passed,
 }
 
+impl Ranking {
+    /// Puts first what is ranked by.
+    pub(super) fn first<T>(self, dropped: T, passed: T) -> (T, T) {
+        match self {
+            Self::Dropped => (dropped, passed),
+            Self::Passed => (passed, dropped),
+        }
+    }
+}
+
 impl Top {
     pub fn new(rows: impl Iterator<Item = SourceRow>, by: Ranking, count: usize) -> Self {
-        let rank = |row: &SourceRow| match by {
-            Ranking::Dropped => (Reverse((row.dropped, row.passed)), row.source),
-            Ranking::Passed => (Reverse((row.passed, row.dropped)), row.source),
-        };
-        let rows = rows.k_smallest_by_key(count, rank).map(
-            |SourceRow { source, rule, passed, dropped, reason }| {
-                let reason = reason.map(|reason| reason.name().to_owned());
-                TopRow { source: source.into(), rule, dropped, passed, reason }
-            },
-        );
-        Self(rows.collect())
+        let rank = |row: &SourceRow| (Reverse(by.first(row.dropped, row.passed)), row.source);
+        Self(rows.k_smallest_by_key(count, rank).map(TopRow::from).collect())
+    }
+}
+
+impl From<SourceRow> for TopRow {
+    fn from(SourceRow { source, rule, passed, dropped, reason }: SourceRow) -> Self {
+        let reason = reason.map(|reason| reason.name().to_owned());
+        Self { source: source.into(), rule, dropped, passed, reason }
     }
 }
 

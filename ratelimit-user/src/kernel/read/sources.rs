@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use foldhash::HashMap;
 use ipnet::IpNet;
+use itertools::Itertools;
 use ratelimit_common::{
     outcome::{Reason, Verdict},
     policy::RuleId,
@@ -83,22 +84,26 @@ impl Filter {
 impl Reader {
     /// Every source in every rule that is in force.
     pub fn sources(&self) -> Result<impl Iterator<Item = SourceRow> + use<>> {
-        let mut recorded = Vec::new();
-        for tier in [Tier::Established, Tier::Probation] {
-            self.maps.records(tier).scan(|key, record| {
+        let mut tiers = [Tier::Established, Tier::Probation].map(|tier| (tier, Vec::new()));
+        for (tier, recorded) in &mut tiers {
+            self.maps.records(*tier).scan(|key, record| {
                 if key.is(Kind::Source) {
                     recorded.push((*key, Sent::from(record)));
                 }
                 Ok(())
             })?;
         }
+        for (tier, recorded) in &mut tiers {
+            self.read_most_dropped_again(*tier, recorded)?;
+        }
         // In this order, drops that move from the cache to a record are not counted twice.
         let mut rest = self.unrecorded(|_| true)?;
-        for (key, sent) in &mut recorded {
+        for (key, sent) in tiers.iter_mut().flat_map(|(_, recorded)| recorded) {
             sent.add(rest.remove(key).unwrap_or(Sent::NOTHING));
         }
         let names = self.names.clone();
-        Ok(recorded.into_iter().chain(rest).filter_map(move |(key, sent)| {
+        let recorded = tiers.into_iter().flat_map(|(_, recorded)| recorded);
+        Ok(recorded.chain(rest).filter_map(move |(key, sent)| {
             let rule = match key.rule() {
                 RuleId::NONE => None,
                 id => Some(names.of(id)?.to_owned()),
@@ -112,6 +117,23 @@ impl Reader {
                 reason: last_drop.reason(),
             })
         }))
+    }
+
+    /// Drops that leave the cache after their record was read are missed, up to a second's worth.
+    /// For the sources that have many, this makes that time short.
+    fn read_most_dropped_again(
+        &self,
+        tier: Tier,
+        recorded: &mut [(SourceKey, Sent)],
+    ) -> Result<()> {
+        const SOURCES: usize = 512;
+        let dropping = recorded.iter_mut().filter(|(_, sent)| sent.dropped > 0);
+        for (key, sent) in dropping.k_largest_by_key(SOURCES, |(_, sent)| sent.dropped) {
+            if let Some(record) = self.maps.records(tier).get(key)? {
+                *sent = Sent::from(&record);
+            }
+        }
+        Ok(())
     }
 
     /// What the records do not hold: the tallies, and what is pending in the verdict caches.

@@ -1,0 +1,57 @@
+//! The full-screen `top`.
+//!
+//! Threads turn keys, signals and the daemon's answers into [`Event`]s. The [`App`] takes them in
+//! turn and the `view` draws it, so neither ever waits for the daemon.
+
+mod app;
+mod dialog;
+mod history;
+mod screen;
+mod view;
+mod workers;
+
+use anyhow::Result;
+
+use self::{
+    app::{App, Effect},
+    screen::Screen,
+    workers::{Event, Workers},
+};
+use crate::{
+    control::{Client, Guard, Request},
+    places::Instance,
+    report::Selection,
+};
+
+pub fn run(instance: &Instance, selection: Selection, guard: Guard) -> Result<()> {
+    // Without a daemon there is nothing to show, and the error should stay on the screen.
+    let mut app = App::new(Client::new(instance).ask(&Request::Overview(selection))?);
+    let workers = Workers::start(instance, selection, guard)?;
+    let mut screen = Screen::open()?;
+    loop {
+        screen.draw(|frame| view::draw(frame, &mut app))?;
+        for event in workers.events() {
+            let effect = match event {
+                Event::Key(key) => app.press(key),
+                Event::Overview(overview) => {
+                    app.update(*overview);
+                    None
+                }
+                Event::Answer(action, text) => {
+                    app.answer(action, text);
+                    None
+                }
+                Event::Resized => None,
+                Event::Suspend => Some(Effect::Suspend),
+                Event::End(result) => return result,
+            };
+            match effect {
+                None => {}
+                Some(Effect::Select(selection)) => workers.select(selection),
+                Some(Effect::Perform(action)) => workers.perform(action),
+                Some(Effect::Suspend) => screen.suspend()?,
+                Some(Effect::Quit) => return Ok(()),
+            }
+        }
+    }
+}

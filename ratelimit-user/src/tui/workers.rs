@@ -1,0 +1,118 @@
+//! The threads that wait: for keys, for signals and for the daemon.
+
+use std::{
+    iter,
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use ratatui::crossterm::event::{self, KeyEvent};
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP},
+    iterator::Signals,
+};
+
+use super::dialog::Action;
+use crate::{
+    control::{Client, Guard, Request},
+    places::Instance,
+    report::{Explanation, Overview, Selection},
+    store::{AccessOutcome, AccessRequest},
+};
+
+pub const INTERVAL: Duration = Duration::from_secs(1);
+
+pub enum Event {
+    Key(KeyEvent),
+    Resized,
+    Overview(Box<Result<Overview>>),
+    Answer(Action, Result<String>),
+    Suspend,
+    End(Result<()>),
+}
+
+pub struct Workers {
+    instance: Instance,
+    guard: Guard,
+    sender: Sender<Event>,
+    events: Receiver<Event>,
+    selections: Sender<Selection>,
+}
+
+impl Workers {
+    pub fn start(instance: &Instance, selection: Selection, guard: Guard) -> Result<Self> {
+        let ((sender, events), (selections, selected)) = (mpsc::channel(), mpsc::channel());
+        let workers = Self { instance: instance.clone(), guard, sender, events, selections };
+        let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
+        workers.forward(iter::from_fn(move || match signals.forever().next()? {
+            SIGTSTP => Some(Event::Suspend),
+            _ => Some(Event::End(Ok(()))),
+        }));
+        workers.forward(input());
+        workers.forward(overviews(Client::new(instance), selection, selected));
+        Ok(workers)
+    }
+
+    /// Waits for one, and adds all that are there by then, so that a slow terminal never lags.
+    pub fn events(&self) -> impl Iterator<Item = Event> {
+        self.events.recv().into_iter().chain(self.events.try_iter())
+    }
+
+    pub fn select(&self, selection: Selection) {
+        self.selections.send(selection).ok();
+    }
+
+    pub fn perform(&self, action: Action) {
+        let (instance, guard) = (self.instance.clone(), self.guard);
+        self.forward(iter::once_with(move || Event::Answer(action, ask(&instance, action, guard))));
+    }
+
+    fn forward(&self, mut events: impl Iterator<Item = Event> + Send + 'static) {
+        let sender = self.sender.clone();
+        thread::spawn(move || events.try_for_each(|event| sender.send(event).ok()));
+    }
+}
+
+fn input() -> impl Iterator<Item = Event> {
+    iter::repeat_with(event::read).filter_map(|input| match input {
+        Ok(event::Event::Key(key)) => Some(Event::Key(key)),
+        Ok(event::Event::Resize(..)) => Some(Event::Resized),
+        Ok(_) => None,
+        Err(cause) => Some(Event::End(Err(cause).context("cannot read the terminal"))),
+    })
+}
+
+/// One every interval, and one at once for a new selection.
+fn overviews(
+    client: Client,
+    mut selection: Selection,
+    selected: Receiver<Selection>,
+) -> impl Iterator<Item = Event> {
+    // The first overview has no rates, so the second comes early.
+    let mut due = Instant::now() + INTERVAL / 2;
+    iter::from_fn(move || {
+        match selected.recv_timeout(due.saturating_duration_since(Instant::now())) {
+            Ok(next) => selection = selected.try_iter().last().unwrap_or(next),
+            Err(RecvTimeoutError::Timeout) => due = Instant::now() + INTERVAL,
+            Err(RecvTimeoutError::Disconnected) => return None,
+        }
+        Some(Event::Overview(Box::new(client.ask(&Request::Overview(selection)))))
+    })
+}
+
+fn ask(instance: &Instance, action: Action, guard: Guard) -> Result<String> {
+    let client = Client::new(instance);
+    match action {
+        Action::Explain(source) => {
+            Ok(client.ask::<Explanation>(&Request::Explain(source.net().addr()))?.to_string())
+        }
+        Action::Add(access, source, duration) => {
+            let request = AccessRequest { access, sources: vec![source], tag: None, duration };
+            let outcome: AccessOutcome = client.ask(&Request::Access(request, guard))?;
+            let undo = instance.command(&format!("unset {source}"));
+            Ok(format!("{outcome}\n\nTake it back with {undo}."))
+        }
+    }
+}
