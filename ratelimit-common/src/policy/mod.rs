@@ -87,7 +87,8 @@ pub struct Bank {
     pub without_to: RuleSet,
     pub dry_rules: RuleSet,
     /// How fast new records may push old ones out of a full table.
-    pub eviction_budget: Meter,
+    /// The first is for strangers, the second for sources that have proven themselves.
+    pub eviction_budgets: [Meter; 2],
     pub log_budget: Meter,
     /// Longer than needed, for [`element`].
     pub rules: [Rule; 2 * MAX_RULES],

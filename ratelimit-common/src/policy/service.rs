@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::RuleSet;
+use crate::opaque::element;
 
 /// How a packet presents its transport header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,8 +73,8 @@ impl Services {
     /// A number that is the same only for packets that get the same [`Services::rules`].
     #[inline(always)]
     pub fn class(&self, transport: Transport, source_port: u16, port: u16) -> u64 {
-        u64::from(self.ports.class_of[usize::from(port)])
-            | u64::from(self.source_ports.class_of[usize::from(source_port)]) << 16
+        u64::from(self.ports.class(port))
+            | u64::from(self.source_ports.class(source_port)) << 16
             | u64::from(transport.0) << 32
     }
 
@@ -90,7 +91,12 @@ impl Services {
 
 impl PortTable {
     #[inline(always)]
+    fn class(&self, port: u16) -> u16 {
+        *element(&self.class_of, port)
+    }
+
+    #[inline(always)]
     fn rules(&self, port: u16) -> &RuleSet {
-        &self.rules_of[usize::from(self.class_of[usize::from(port)]) % MAX_PORT_CLASSES]
+        element(&self.rules_of, self.class(port))
     }
 }

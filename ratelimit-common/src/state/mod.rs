@@ -27,10 +27,10 @@ pub struct State {
     _line: [u64; 4],
     /// By tier: records put in the table and not taken out, evictions aside.
     pub inserted: [Word; 2],
-    pub eviction_budget: Word,
+    pub eviction_budgets: [Word; 2],
     pub log_budget: Word,
     pub lines_left_out: Word,
-    _rest_of_line: [u64; 3],
+    _rest_of_line: [u64; 2],
     pub rules: [RuleState; RuleSlot::COUNT.next_power_of_two() as usize],
 }
 

@@ -5,6 +5,7 @@ use core::intrinsics::{likely, unlikely};
 use ratelimit_common::{
     hash::position,
     meter::{Bucket, Meter},
+    opaque::element,
     policy::{Bank, Rule},
     shared::Word,
     state::{Birth, Epoch, Record, RuleState, Sieve, SourceKey, State, Tier},
@@ -21,7 +22,7 @@ use crate::{
 
 /// A flood is over once nobody has been refused for this long.
 const FLOOD: u64 = 3 * SECOND;
-/// While the table has room, this many packets get a source off probation even during a flood.
+/// So many packets get a source off probation sooner, and during a flood too if there is room.
 const PROVEN: u64 = 4;
 
 /// `named` sources are few, and are let in whatever the budget says.
@@ -87,14 +88,15 @@ fn place(case: &mut Case, flood: bool, budgeted: bool) -> Option<()> {
         return Some(());
     }
     let has_room = state.inserted[Tier::Established as usize].get() < setting!(free_room).into();
+    let proven =
+        found.is_some_and(|(record, _)| record.passed.get() + record.dropped.get() >= PROVEN);
     let established = if !budgeted {
         true
     } else if flood {
-        has_room
-            && found.is_some_and(|(record, _)| record.passed.get() + record.dropped.get() >= PROVEN)
+        has_room && proven
     } else {
-        let evictions = &maps::bank(case.generation)?.eviction_budget;
-        has_room || take(evictions, &state.eviction_budget, &mut case.clock)
+        let budget = element(&maps::bank(case.generation)?.eviction_budgets, proven);
+        has_room || take(budget, element(&state.eviction_budgets, proven), &mut case.clock)
     };
     if established {
         let record = records::place(case.key, Tier::Established)?;

@@ -30,6 +30,10 @@ use crate::{
 /// A burst of log lines, and how many follow each second.
 const LOG_LINES: (u64, u64) = (20, 2);
 
+/// The rate and burst of evictions, as divisors of the table's size. Strangers need 17 minutes to
+/// turn it over, and sources that send several packets one.
+const EVICTIONS: [(u64, u64); 2] = [(1024, 16), (64, 8)];
+
 /// What the compiler needs to know about the filter that will run its output.
 #[derive(Clone, Copy)]
 pub struct Target {
@@ -75,8 +79,9 @@ pub fn compile(
         first: u32::from(*ports.start()),
         len: ports.len() as u32,
     });
-    let evictions = u64::from(target.max_sources / 4);
-    bank.eviction_budget = per_second(evictions, evictions, target.tick);
+    let share = |divisor| u64::from(target.max_sources) / divisor;
+    bank.eviction_budgets =
+        EVICTIONS.map(|(rate, burst)| per_second(share(rate), share(burst), target.tick));
     bank.log_budget = per_second(LOG_LINES.1, LOG_LINES.0, target.tick);
     bank.meters[..meters.all().len()].copy_from_slice(meters.all());
 

@@ -82,9 +82,10 @@ impl Sizes {
         (self.scale() / 8 * 3 / self.cpus.max(2)).max(1024)
     }
 
+    /// Leaves room for the bursts of the eviction budgets.
     /// An LRU starts to evict while each CPU may still hold 128 free elements.
     fn free_room(self) -> u32 {
-        (self.sources / 8 * 7).saturating_sub(128 * self.cpus)
+        (self.sources / 4 * 3).saturating_sub(128 * self.cpus)
     }
 }
 
