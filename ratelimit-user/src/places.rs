@@ -28,8 +28,13 @@ impl Instance {
         Path::new(RUNTIME).join(format!("{self}.lock"))
     }
 
+    /// Holds a folder for each instance.
+    pub fn all_pins() -> PathBuf {
+        Path::new(BPF_FS).join("ratelimit")
+    }
+
     pub fn pins(&self) -> PathBuf {
-        Path::new(BPF_FS).join("ratelimit").join(&self.0)
+        Self::all_pins().join(&self.0)
     }
 
     pub fn links(&self) -> PathBuf {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 use super::link::Link;
 use crate::{
-    host::{Interface, Interfaces},
+    host::{Interface, Interfaces, doctor::Holder},
     places::Instance,
     report::{InterfaceState, InterfaceStatus},
 };
@@ -25,8 +25,18 @@ impl Pins {
         Self { instance: instance.clone() }
     }
 
-    /// Whether the program on `interface` is this instance's.
-    pub fn is_on(&self, interface: &Interface) -> bool {
+    pub fn holder(&self, interface: &Interface) -> Holder {
+        if self.is_on(interface) { Holder::ThisInstance } else { Self::other_holder(interface) }
+    }
+
+    /// For an interface that is known not to have this instance's program.
+    pub(super) fn other_holder(interface: &Interface) -> Holder {
+        let folders = fs::read_dir(Instance::all_pins()).into_iter().flatten().flatten();
+        let mut instances = folders.filter_map(|it| it.file_name().to_str()?.parse().ok());
+        instances.find(|it| Self::of(it).is_on(interface)).map_or(Holder::Unknown, Holder::Other)
+    }
+
+    fn is_on(&self, interface: &Interface) -> bool {
         let links = self.links().unwrap_or_default();
         links.values().any(|link| link.mode_on(interface).is_some())
     }

@@ -148,7 +148,9 @@ impl Slot {
         filter: &mut Filter,
     ) -> Result<()> {
         doctor::link_type(interface).require()?;
-        doctor::xdp_program(interface, inherited.is_some()).require()?;
+        if inherited.is_none() {
+            doctor::xdp_program(interface, Pins::other_holder(interface)).require()?;
+        }
         let framing = doctor::framing(interface).context("unknown link type")?;
         let loaded = match self.program.take().filter(|loaded| loaded.framing == framing) {
             Some(loaded) => loaded,

@@ -31,7 +31,7 @@ impl Doctor {
                 interfaces.iter().filter(|it| it.link_type != LinkLayerType::Loopback).collect()
             }
         };
-        let examine = |it: &Interface| (it.name.clone(), doctor::examine(it, pins.is_on(it)));
+        let examine = |it: &Interface| (it.name.clone(), doctor::examine(it, pins.holder(it)));
         let diagnosis = Diagnosis {
             host: vec![
                 prerequisites::kernel(),

@@ -19,7 +19,7 @@ use crate::{
     host::{self, Notifications},
     kernel::LoadedLists,
     lists::{self, Occasion},
-    policy::{HostFacts, Inputs, Lists},
+    policy::{HostFacts, Inputs, ListedRule, Lists},
     report::LoadedConfig,
 };
 
@@ -66,12 +66,14 @@ impl Daemon {
             let set = self.launch.instance.command("set --rate 1000");
             warn!("no limit is set, so all traffic passes; set one like this: {set}");
         }
-        let limited = default.limits.source.is_limiting() || default.limits.total.is_some();
-        if limited && host::forwards() {
+        let limits = |rule: &&ListedRule| rule.drops() && rule.matches == default.matches;
+        if let Some(ListedRule { name, .. }) = listing.rules.iter().find(limits)
+            && host::forwards()
+        {
             warn!(
-                "this host forwards packets, and the default limit also holds for the replies to \
-                 its containers and to the hosts behind it; to spare them, limit the served ports \
-                 with rules and leave the default out"
+                "this host forwards packets, and rule {name} matches everything, also the replies \
+                 to its containers and to the hosts behind it; to spare them, limit only the \
+                 served ports, with rules that name them"
             );
         }
     }

@@ -15,7 +15,7 @@ use crate::{
     kernel::{Counter, Flood, TableUse},
     lists::ListRole,
     metrics::Snapshot,
-    policy::{Access, Action, ListedRule, Listing},
+    policy::{Access, Listing},
     report::{
         DaemonStatus, Explanation, FloodRow, InForce, Ranking, Stats, Status, TableStatus, Top,
     },
@@ -104,15 +104,7 @@ impl Daemon {
 
     /// Whether anything in force can drop a packet, were this no dry run.
     pub(super) fn restricts(&self, listing: &Listing) -> bool {
-        let drops = |rule: &ListedRule| match rule.action {
-            Action::Limit => {
-                rule.limits.source.is_limiting()
-                    || rule.limits.total.is_some()
-                    || rule.network.is_some()
-            }
-            action => action == Action::Drop,
-        };
-        listing.rules.iter().any(|rule| !rule.dry_run && drops(rule))
+        listing.rules.iter().any(|rule| !rule.dry_run && rule.drops())
             || listing.overrides.iter().any(|it| it.limit.is_limiting())
             || listing.entries.iter().any(|it| it.access == Access::Deny)
             || self.lists.iter().any(|it| matches!(it.role, ListRole::Deny { .. }))

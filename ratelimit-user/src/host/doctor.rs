@@ -7,7 +7,7 @@ use super::{
     Finding, Interface, XdpMode,
     ethtool::{self, Channels},
 };
-use crate::kernel::Framing;
+use crate::{kernel::Framing, places::Instance};
 
 /// Drivers with native XDP, as `ethtool -i` names them.
 #[rustfmt::skip]
@@ -21,9 +21,15 @@ const NATIVE_DRIVERS: &[&str] = &[
 /// Those that take their XDP transmit queues from the same pool as the ordinary ones.
 const DRIVERS_THAT_NEED_SPARE_CHANNELS: &[&str] = &["ena", "gve"];
 
-/// `ours` tells that the program on the interface is this instance's.
-pub fn examine(interface: &Interface, ours: bool) -> Vec<Finding> {
-    let general = [state(interface), link_type(interface), xdp_program(interface, ours)];
+/// Whose the program on an interface is.
+pub enum Holder {
+    ThisInstance,
+    Other(Instance),
+    Unknown,
+}
+
+pub fn examine(interface: &Interface, holder: Holder) -> Vec<Finding> {
+    let general = [state(interface), link_type(interface), xdp_program(interface, holder)];
     general.into_iter().chain(native_mode(interface)).collect()
 }
 
@@ -50,14 +56,22 @@ pub fn link_type(interface: &Interface) -> Finding {
     }
 }
 
-pub fn xdp_program(interface: &Interface, ours: bool) -> Finding {
+pub fn xdp_program(interface: &Interface, holder: Holder) -> Finding {
     const CHECK: &str = "XDP program";
     let name = &interface.name;
     let Some((id, mode)) = interface.program.zip(interface.mode) else {
         return Finding::ok(CHECK, "none attached");
     };
-    if ours {
-        return Finding::ok(CHECK, format!("this filter, in {mode} mode"));
+    match holder {
+        Holder::ThisInstance => return Finding::ok(CHECK, format!("this filter, in {mode} mode")),
+        Holder::Other(instance) => {
+            return Finding::problem(
+                CHECK,
+                format!("{name} already has another XDP program, of the instance {instance}"),
+                format!("run `sudo ratelimit --instance {instance} detach {name}`"),
+            );
+        }
+        Holder::Unknown => {}
     }
     // Only CAP_SYS_ADMIN may look a program up.
     let known = loaded_programs().map_while(Result::ok).find(|program| program.id() == id);
@@ -67,8 +81,7 @@ pub fn xdp_program(interface: &Interface, ours: bool) -> Finding {
         CHECK,
         format!("{name} already has another XDP program ({}id {id})", called.unwrap_or_default()),
         format!(
-            "stop the tool or the other ratelimit instance that attached it, or run \
-             `sudo ip link set dev {name} {keyword} off`"
+            "stop the tool that attached it, or run `sudo ip link set dev {name} {keyword} off`"
         ),
     )
 }

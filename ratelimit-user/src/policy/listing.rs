@@ -71,6 +71,17 @@ pub struct ListedEntry {
     pub ends_in: Option<u64>,
 }
 
+impl ListedRule {
+    /// Whether it can drop a packet, dry run aside.
+    pub fn drops(&self) -> bool {
+        let Limits { source, total } = self.limits;
+        match self.action {
+            Action::Limit => source.is_limiting() || total.is_some() || self.network.is_some(),
+            action => action == Action::Drop,
+        }
+    }
+}
+
 impl Listing {
     /// Keeps only the overrides and entries that cover `address`.
     pub fn about(mut self, address: IpAddr) -> Self {
