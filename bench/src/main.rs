@@ -1,14 +1,12 @@
 //! The benchmark. Progress goes to stderr and results to stdout.
 
 mod commands;
-mod cpu;
 mod dns;
 mod fixtures;
 mod options;
 mod packets;
 mod replay;
 mod report;
-mod rig;
 mod server;
 
 use std::fs;
@@ -16,6 +14,7 @@ use std::io::{Write, stdout};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
+use ratelimit_bench::{cpu, rig};
 use serde_json::{Value, json};
 
 use crate::options::{Options, Part};

@@ -36,6 +36,11 @@ impl Program {
         Ok(self.0.info()?)
     }
 
+    /// Gives it a name in the BPF file system of `host`, by which `ip` can attach it.
+    pub fn pin(&mut self, host: &Host, path: &str) -> Result<()> {
+        host.run(|| Ok(self.0.pin(path)?))
+    }
+
     /// Runs the program `repeat` times on `frame` with `BPF_PROG_TEST_RUN`, and returns the last
     /// verdict. Call it inside [`Host::run`] for the program to find that host's sockets.
     pub fn test_run(&self, frame: &[u8], repeat: u32) -> Result<Verdict> {

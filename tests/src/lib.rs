@@ -10,6 +10,7 @@
 //! assert_eq!(bed.counters().dropped, 12);
 //! ```
 
+mod background;
 mod captures;
 mod daemon;
 #[cfg(test)]
@@ -21,6 +22,7 @@ mod parallel;
 pub mod shapes;
 mod testbed;
 
+pub use background::meanwhile;
 pub use captures::{Scratch, losers, read_pcap};
 pub use daemon::Daemon;
 pub use nix::sys::signal::Signal;

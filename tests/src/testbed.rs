@@ -1,7 +1,10 @@
 //! A server to protect, a client, and the wire between them.
 
+use std::fs::File;
+use std::io;
 use std::net::IpAddr;
 
+use nix::{errno::Errno, libc};
 use ratelimit_lab::{
     Counters, Family, Flood, Host, Limiter, Packet, Program, Sent, Tally, TcpFlags, Verdict, Wire,
     WireOptions,
@@ -16,6 +19,7 @@ pub struct Testbed {
     pub server: Host,
     pub client: Host,
     pub wire: Wire,
+    _turn: File,
 }
 
 impl Default for Testbed {
@@ -31,8 +35,23 @@ impl Testbed {
     }
 
     pub fn with(options: WireOptions) -> Self {
+        Self::in_turn(options, File::lock_shared)
+    }
+
+    /// For a test that takes all CPUs: no other testbed exists while this one does, and the calling
+    /// thread and all that it starts run ahead of the machine's other work.
+    pub fn alone(options: WireOptions) -> Self {
+        // SAFETY: the call takes no pointer.
+        Errno::result(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -5) }).unwrap();
+        Self::in_turn(options, File::lock)
+    }
+
+    /// A lock on the test program itself also holds when each test has its own process.
+    fn in_turn(options: WireOptions, lock: fn(&File) -> io::Result<()>) -> Self {
+        let turn = File::open(std::env::current_exe().unwrap()).unwrap();
+        lock(&turn).unwrap();
         let wire = Wire::new(options).unwrap();
-        Self { server: wire.server().clone(), client: wire.client().clone(), wire }
+        Self { server: wire.server().clone(), client: wire.client().clone(), wire, _turn: turn }
     }
 
     /// A second wire between the same hosts, `ethNETWORK`.

@@ -132,6 +132,11 @@ impl Rig {
         self.execute(host, traffic, &plans, repeat)
     }
 
+    /// Makes the next runs start over with the last `count` new sources.
+    pub fn rewind(&mut self, count: u32) {
+        self.unused = self.unused.wrapping_sub(count);
+    }
+
     /// Runs each plan on a CPU of its own.
     fn execute(
         &mut self,

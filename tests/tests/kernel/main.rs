@@ -5,5 +5,6 @@ mod bytecode;
 mod capture;
 mod commands;
 mod guest;
+mod own_connections;
 mod replay;
 mod suggest;

@@ -12,7 +12,7 @@ use super::Host;
 pub enum Purpose {
     /// Network namespaces: the demo, the benchmark and the tests that need root.
     Lab,
-    /// The real servers and clients of the `services` tests.
+    /// The real servers and clients of the `wire` and `services` tests.
     Services,
     /// The benchmark's DNS server and client, and the filters that it compares.
     Bench,
@@ -26,6 +26,9 @@ pub enum Purpose {
 
 const PACKAGES: &[Package] = &[
     tool(Lab, "iproute2", "ip"),
+    tool(Services, "busybox", "busybox"),
+    tool(Services, "dnsmasq-base", "dnsmasq"),
+    tool(Services, "faketime", "faketime"),
     server(Services, "prometheus", "prometheus"),
     server(Services, "redis-server", "redis-server"),
     tool(Services, "ethtool", "ethtool"),

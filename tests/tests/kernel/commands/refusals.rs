@@ -76,7 +76,10 @@ fn a_running_filter_is_not_disturbed() {
     assert_eq!(volleys(&bed, [FLOODER]), [3]);
     assert_refused(&bed.run("run eth0 --rate 9 --instance first"), &["already running", "stop it"]);
     // To another instance, the first one's program is a foreign one.
-    assert_refused(&bed.run("run lo eth0 --rate 9"), &["another XDP program", "stop the tool"]);
+    assert_refused(
+        &bed.run("run lo eth0 --rate 9"),
+        &["XDP program", "--instance first detach eth0"],
+    );
     assert!(!bed.server.ip("link show lo").unwrap().contains("xdp"));
     bed.run("detach eth0");
     for limit in ["--rate 0", "--burst 1G", "203.0.113.300 --rate 1", "--rate 1 --for 0s", ""] {

@@ -1,0 +1,118 @@
+//! A successor whose maps differ from those that it finds.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use aya::maps::{HashMap, Map, MapData};
+use aya_obj::generated::bpf_map_type::{BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_LRU_HASH};
+use ratelimit_common::state::{Record, SourceKey};
+use ratelimit_tests::{Daemon, Flood, Process, Signal, Sources, Testbed};
+
+use super::listed;
+use super::siege::{BANNED, POLICY, Siege, served};
+
+const PINS: &str = "/sys/fs/bpf/ratelimit/default";
+const KNOWN: u32 = 500;
+
+type Key = [u8; size_of::<SourceKey>()];
+
+/// With this budget, only who is known gets in.
+fn policy(max_sources: u32) -> String {
+    format!("max_sources = {max_sources}\nnew_sources = '1/hour'\n{POLICY}")
+}
+
+/// Runs `upgrade`, which replaces the daemon, and checks all that must survive it.
+fn survives(refills: u64, upgrade: impl FnOnce(&Testbed, Daemon) -> Daemon) {
+    let bed = Testbed::new();
+    let daemon = bed.start_with_config(POLICY);
+    let known = || {
+        let each = Flood::of(KNOWN.into()).sources(Sources::Cycle(KNOWN));
+        bed.flood(&bed.udp("198.19.0.1").ports(40000, 53), each).1.packets
+    };
+    assert_eq!(known(), u64::from(KNOWN));
+    bed.ok("set 192.0.2.9 --rate 1/hour --burst 3");
+    let _successor = Siege { refills }.during(&bed, || {
+        // By then the verdicts are cached, and the siege's own sources are known.
+        thread::sleep(Duration::from_millis(200));
+        upgrade(&bed, daemon)
+    });
+
+    assert!(served(&bed, "192.0.2.1", 1) + served(&bed, "192.0.2.2", 1) < 2, "no budget holds");
+    assert_eq!(known(), u64::from(KNOWN));
+    assert_eq!(served(&bed, "192.0.2.9", 5), 3);
+    assert_eq!(listed(&bed, "bans").len(), BANNED.len());
+    assert_eq!(working_folders(&bed).len(), 1);
+}
+
+fn working_folders(bed: &Testbed) -> Vec<PathBuf> {
+    let list = || Ok(fs::read_dir(PINS)?.map(|entry| entry.unwrap().path()).collect::<Vec<_>>());
+    let all = bed.server.run(list).unwrap().into_iter();
+    all.filter(|path| path.to_string_lossy().contains("/maps-")).collect()
+}
+
+#[test]
+fn a_changed_max_sources() {
+    survives(0, |bed, mut daemon| {
+        for (max_sources, ending) in [(1 << 19, Signal::SIGUSR2), (1024, Signal::SIGKILL)] {
+            daemon.end(ending);
+            daemon = bed.start_with_config(&policy(max_sources));
+            assert_eq!(bed.json("status")["table"]["max_sources"], max_sources);
+        }
+        daemon
+    });
+}
+
+#[test]
+fn crashes_in_the_middle_of_a_migration() {
+    survives(0, |bed, mut daemon| {
+        let start = std::time::Instant::now();
+        daemon.kill();
+        bed.start_with_config(&policy(2048)).kill();
+        let start_takes = start.elapsed();
+        for step in 0..12 {
+            bed.write_config(&policy(4096 << (step % 3)));
+            let _starting = Process::spawn(bed.limiter().command("run eth0")).unwrap();
+            thread::sleep(start_takes * step / 10);
+        }
+        bed.start("")
+    });
+}
+
+#[test]
+fn another_map_layout() {
+    survives(1, |bed, mut daemon| {
+        assert!(daemon.end(Signal::SIGUSR2).success());
+        let folder = working_folders(bed).remove(0);
+        bed.server.run(|| give_older_layout(&folder)).unwrap();
+        bed.start_with_config(&policy(262_144))
+    });
+}
+
+/// Leaves the pins as another build would have: smaller records whose bytes mean something else,
+/// a map of another shape, one that is missing and one that is unknown. The program that runs
+/// keeps the maps that it has.
+fn give_older_layout(folder: &Path) -> anyhow::Result<()> {
+    let replace = |name: &str, kind, key_size: usize, value_size| -> anyhow::Result<MapData> {
+        let shape = aya_obj::Map::new_from_params(kind, key_size as u32, value_size, 4096, 0);
+        let map = MapData::create(shape, name, None)?;
+        fs::remove_file(folder.join(name)).ok();
+        map.pin(folder.join(name))?;
+        Ok(map)
+    };
+    for name in ["SOURCES", "PROBATION"] {
+        let records = Map::LruHashMap(MapData::from_pin(folder.join(name))?);
+        let records = HashMap::<_, Key, [u8; size_of::<Record>()]>::try_from(records)?;
+        let older = replace(name, BPF_MAP_TYPE_LRU_HASH as u32, size_of::<Key>(), 16)?;
+        let mut older = HashMap::<_, Key, [u8; 16]>::try_from(Map::LruHashMap(older))?;
+        for key in records.keys() {
+            older.insert(key?, [0x7f; 16], 0)?;
+        }
+    }
+    for name in ["CONTROL", "STATE", "RETIRED"] {
+        replace(name, BPF_MAP_TYPE_ARRAY as u32, 4, 24)?;
+    }
+    fs::remove_file(folder.join("SIEVE"))?;
+    Ok(fs::rename(folder, folder.with_file_name("maps-0-262144"))?)
+}
