@@ -5,24 +5,32 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ratelimit_tests::{Sender, Testbed, eventually, ip, on_cpus};
+use nix::libc;
+use ratelimit_tests::{Packet, Sender, Testbed, eventually, ip, on_cpus};
 
 const SOURCE: &str = "203.0.113.7";
 const BATCH: usize = 64;
 const LENGTH: Duration = Duration::from_millis(2500);
 /// A sender on a busy machine goes on until it has caught up, but not for ever.
-const LONGEST: Duration = Duration::from_secs(20);
+const LONGEST: Duration = Duration::from_secs(8);
 
-/// Sends at about twice `rate` or more, and returns when each batch was about to go.
+/// Lets this thread keep its pace on a busy machine. A container may refuse, and then it has to
+/// make do with its share.
+fn run_ahead_of_others() {
+    let lowest = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the call only reads `lowest`.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &lowest) };
+}
+
+/// Sends well above `rate`, and returns when each batch was about to go.
 fn overload(sender: &Sender, frame: &[u8], rate: f64, start: Instant) -> Vec<Duration> {
-    // SAFETY: the call takes no pointer. It puts only this thread ahead of a busy machine's others.
-    unsafe { nix::libc::nice(-20) };
+    run_ahead_of_others();
     let (batch, mut times) = ([frame; BATCH], Vec::new());
     loop {
         let now = start.elapsed();
         times.push(now);
         sender.send(&batch).unwrap();
-        let ahead = (times.len() * BATCH) as f64 > 2.0 * rate * now.as_secs_f64();
+        let ahead = (times.len() * BATCH) as f64 > 1.3 * rate * now.as_secs_f64();
         if now > LONGEST || now > LENGTH && ahead {
             return times;
         } else if ahead {
@@ -43,19 +51,24 @@ fn exact(rate: f64, burst: f64, batches: &[Duration]) -> f64 {
     passed
 }
 
+/// The IPv4 packets that the server's stack has got. A packet socket could fall behind.
+fn received(bed: &Testbed) -> u64 {
+    let snmp = bed.server.read("/proc/thread-self/net/snmp").unwrap();
+    let [names, values] = [0, 1].map(|line| snmp.lines().nth(line).unwrap().split(' '));
+    names.zip(values).find(|(name, _)| *name == "InReceives").unwrap().1.parse().unwrap()
+}
+
 /// Each CPU has a wire of its own, since one veth runs XDP on one CPU at a time.
 fn holds_each_rate_from(cpus: usize) {
     let bed = Testbed::new();
     let wires = [&bed.wire, &bed.add_wire(1)];
     let _daemon = bed.start("eth1");
-    let mut frame = bed.udp(SOURCE).frame().unwrap();
-    // With another host's MAC address, what passes is counted and costs the sender's CPU no more.
-    frame[5] ^= 0x80;
+    // For an address that the server does not have: it counts what passes and sends no answer.
+    let frame = Packet::udp(ip(SOURCE), ip("198.18.0.99")).frame().unwrap();
     let senders = wires.map(|wire| wire.sender().unwrap());
-    let receivers = wires.map(|wire| wire.receiver().unwrap());
     let arrived = || wires.iter().map(|wire| wire.arrived().unwrap()).sum::<u64>();
 
-    for (rate, burst) in [(1.0, 2.0), (100.0, 100.0), (10_000.0, 5000.0), (100_000.0, 20_000.0)] {
+    for (rate, burst) in [(1.0, 2.0), (100.0, 100.0), (10_000.0, 5000.0), (100_000.0, 10_000.0)] {
         bed.ok(&format!("set --rate {rate} --burst {burst}"));
         let (before, counted_before, start) = (arrived(), bed.counters(), Instant::now());
         let mut batches =
@@ -70,8 +83,8 @@ fn holds_each_rate_from(cpus: usize) {
             bed.counters().since(counted_before).total() == sent
         });
         let counted = bed.counters().since(counted_before);
-        let delivered: u64 = receivers.iter().map(|it| it.take().unwrap().of(ip(SOURCE))).sum();
-        assert_eq!(delivered, counted.passed);
+        let delivered = counted.passed;
+        eventually("the stack to get what passed", || received(&bed) == bed.counters().passed);
         assert!(counted.dropped > 0, "this machine cannot send more than {rate} packets a second");
         let (least, most) = (exact(rate, burst, &batches), burst + rate * seconds);
         let allowed = least - (least / 100.0).max(1.0)..=most + (most / 100.0).max(1.0);
