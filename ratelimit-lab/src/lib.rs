@@ -5,6 +5,7 @@
 //! has a route to the machine's own network, and all of it vanishes with the process.
 
 mod host;
+mod http;
 mod limiter;
 mod net;
 mod process;
@@ -12,6 +13,7 @@ mod program;
 mod traffic;
 
 pub use host::Host;
+pub use http::Page;
 pub use limiter::{Counters, Limiter};
 pub use net::{Addresses, Family, Framing, Wire, WireOptions, tunnel};
 pub use process::{Process, output_of, wait_until};

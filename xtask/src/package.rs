@@ -13,10 +13,11 @@ use crate::host::packages::Purpose;
 /// The whole workspace has one version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-const DOCUMENTS: [&str; 7] = [
+const DOCUMENTS: [&str; 8] = [
     "README.md",
     "docs",
     "examples",
+    "monitoring",
     "LICENSE-APACHE",
     "LICENSE-MIT",
     "packaging/config.toml",

@@ -40,7 +40,7 @@ pub struct Run {
     mode: Option<Mode>,
 
     /// Serve Prometheus metrics on this address and port: 127.0.0.1:9464
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = metrics_address)]
     metrics: Option<SocketAddr>,
 
     /// Let the members of this group control the daemon, besides root
@@ -56,6 +56,10 @@ pub struct Run {
 
     #[command(flatten)]
     limit: LimitOptions,
+}
+
+fn metrics_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().or(Err("give an IP address and a port, as in 127.0.0.1:9464"))
 }
 
 impl Run {

@@ -5,6 +5,7 @@ mod bytecode;
 mod capture;
 mod commands;
 mod guest;
+mod monitoring;
 mod own_connections;
 mod replay;
 mod suggest;

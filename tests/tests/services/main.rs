@@ -1,3 +1,5 @@
 //! The limiter together with real servers and tools.
 
+mod prometheus;
 mod tcpdump;
+mod top;

@@ -34,6 +34,7 @@ const PACKAGES: &[Package] = &[
     tool(Services, "ethtool", "ethtool"),
     tool(Services, "tcpdump", "tcpdump"),
     tool(Services, "wireshark-common", "editcap"),
+    tool(Services, "tmux", "tmux"),
     server(Bench, "nsd", "nsd"),
     tool(Bench, "dnsperf", "dnsperf"),
     tool(Bench, "iptables", "iptables"),

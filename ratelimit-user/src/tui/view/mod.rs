@@ -58,7 +58,9 @@ pub fn draw(frame: &mut Frame, app: &mut App) {
 
 fn panel<'a>(title: impl Into<Line<'a>>) -> Block<'a> {
     let block = Block::bordered().border_type(BorderType::Rounded);
-    block.border_style(Color::DarkGray).title_style(Color::Reset).title(title)
+    // Dim, since dark grey is black on a terminal with eight colours.
+    let plain = Style::new().fg(Color::Reset).not_dim();
+    block.border_style(Style::new().dim()).title_style(plain).title(title)
 }
 
 fn keys(keys: &[(&'static str, &str)]) -> Line<'static> {
