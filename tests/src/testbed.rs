@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::net::IpAddr;
 
-use nix::{errno::Errno, libc};
 use ratelimit_lab::{
     Counters, Family, Flood, Host, Limiter, Packet, Program, Sent, Tally, TcpFlags, Verdict, Wire,
     WireOptions,
@@ -38,11 +37,8 @@ impl Testbed {
         Self::in_turn(options, File::lock_shared)
     }
 
-    /// For a test that takes all CPUs: no other testbed exists while this one does, and the calling
-    /// thread and all that it starts run ahead of the machine's other work.
+    /// For a test that takes all CPUs: no other testbed exists while this one does.
     pub fn alone(options: WireOptions) -> Self {
-        // SAFETY: the call takes no pointer.
-        Errno::result(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -5) }).unwrap();
         Self::in_turn(options, File::lock)
     }
 

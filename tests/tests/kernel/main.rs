@@ -9,3 +9,4 @@ mod monitoring;
 mod own_connections;
 mod replay;
 mod suggest;
+mod urgent_packets;

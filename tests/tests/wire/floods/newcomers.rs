@@ -7,6 +7,7 @@ use std::time::Duration;
 use ratelimit_tests::{Family, Testbed, WireOptions, ip};
 use socket2::{Domain, Socket, Type};
 
+use super::BUDGET;
 use super::storm::Storm;
 
 const TRIES: u16 = 400;
@@ -42,7 +43,7 @@ fn a_new_tcp_client_connects_in_time_at_a_million_packets_a_second() {
             clients.into_iter().map(|client| client.join().unwrap()).collect::<Vec<_>>()
         })
     });
-    assert!(sent.packets > 500_000 * sent.elapsed.as_secs(), "too slow to tell: {sent:?}");
+    assert!(sent.packets > 4 * BUDGET * sent.elapsed.as_secs(), "that was no flood: {sent:?}");
     for (parity, family) in Family::BOTH.into_iter().enumerate() {
         let connected = tries.iter().skip(parity).step_by(2).filter(|&&it| it).count();
         println!("{family:?}: {connected} of {} connected", TRIES / 2);
