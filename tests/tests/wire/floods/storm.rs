@@ -9,12 +9,15 @@ use ratelimit_tests::{Family, Program, Sent, Testbed, meanwhile};
 
 /// More would use up the IPv4 addresses within one flood.
 const MOST_CPUS: usize = 4;
+/// The most packets on one CPU in one test run, around which the kernel may wait for a while.
+const BATCH: u64 = 250_000;
+const PACE: Duration = Duration::from_millis(5);
 
 /// UDP to port 9, from all of IPv4 or from `2a00::/8`.
 #[derive(Clone, Copy, Debug)]
 pub struct Storm {
     pub families: &'static [Family],
-    /// How often each address is used. It comes again after some thousand others.
+    /// How often each address is used. It comes again after a batch of others.
     pub times: u32,
     /// Packets a second; `None` is all CPUs flat out.
     pub rate: Option<u32>,
@@ -28,13 +31,13 @@ impl Storm {
     /// Floods until `work` is done. It starts once the burst of the budgets is spent.
     pub fn during<T>(self, bed: &Testbed, work: impl FnOnce() -> T) -> (Sent, T) {
         let mut rig = rig_for(bed);
-        let (cpus, batch) = match self.rate {
-            Some(rate) => (1, rate / 200),
-            None => (thread::available_parallelism().unwrap().get().min(MOST_CPUS), 50_000),
-        };
+        let all_cpus = thread::available_parallelism().unwrap().get().min(MOST_CPUS);
+        let cpus = if self.rate.is_some() { 1 } else { all_cpus };
         let (start, mut sent) = (Instant::now(), Sent::default());
         let mut families = self.families.iter().cycle();
         let mut step = || {
+            let behind = |rate| (start.elapsed() * rate).as_secs().saturating_sub(sent.packets);
+            let batch = self.rate.map_or(BATCH, behind).clamp(2, BATCH) as u32;
             let family = *families.next().unwrap();
             let traffic = Traffic { family, cpus, ..Traffic::of(Senders::New) };
             for time in 0..self.times {
@@ -42,10 +45,7 @@ impl Storm {
                 sent.packets += rig.run(&bed.server, traffic, batch).unwrap().packets;
             }
             sent.elapsed = start.elapsed();
-            if let Some(rate) = self.rate {
-                let due = Duration::from_secs(sent.packets) / rate;
-                thread::sleep(due.saturating_sub(sent.elapsed));
-            }
+            self.rate.inspect(|_| thread::sleep(PACE));
             sent.packets
         };
         while step() < 4 * super::BUDGET * u64::from(self.times) {}
