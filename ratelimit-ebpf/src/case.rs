@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::xdp_md;
 use ratelimit_common::{
-    outcome::Verdict,
+    outcome::{CounterId, Verdict},
     policy::Generation,
     state::{SourceKey, Tier},
     time::Moment,
@@ -29,13 +29,15 @@ pub struct Case {
     pub key: SourceKey,
     /// The first override that covers the source.
     pub overrides: u32,
+    /// The first rule that matches, and the first that is not dry.
+    pub positions: [u32; 2],
+    /// What a dry rule would do.
+    pub trial: CounterId,
     pub has_hold: u8,
     /// The cache's entry for these packets counts for their record, and is square with it.
     pub is_settled: u8,
     /// That entry was a drop, so the source is known to be over its limit.
     pub was_dropped: u8,
-    /// The source's own limit dropped it, in a rule that bans.
-    pub earns_strike: u8,
     pub on_probation: u8,
     connection: u8,
 }
@@ -51,7 +53,7 @@ impl Case {
         self.terms_until = Moment::NEVER;
         self.overrides = 0;
         (self.has_hold, self.is_settled, self.was_dropped) = (0, 0, 0);
-        (self.earns_strike, self.connection) = (0, UNASKED);
+        self.connection = UNASKED;
         self.clock.start();
     }
 

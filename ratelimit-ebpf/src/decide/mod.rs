@@ -1,6 +1,6 @@
 //! The order of decision: allow, then deny and bans, then the first matching rule.
 
-mod bans;
+pub mod bans;
 mod lists;
 
 use core::intrinsics::{likely, unlikely};
@@ -8,6 +8,7 @@ use core::intrinsics::{likely, unlikely};
 use aya_ebpf::bindings::xdp_md;
 use ratelimit_common::{
     address::Family,
+    opaque::{element, opaque},
     outcome::{CounterId, Effect, Reason, Verdict},
     policy::{Action, Bank, DEFAULT_RULE, Generation, RuleId, RuleSlot, Terms, Transport},
     state::SourceKey,
@@ -17,8 +18,7 @@ use self::lists::Listing;
 use crate::{
     cache::fill::{Hold, remember},
     case::Case,
-    limit::apply_limits,
-    maps,
+    limit, maps,
     report::counters,
 };
 
@@ -61,28 +61,42 @@ fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
         enforcing = rules.combine(&bank.dry_rules, |rules, dry| rules & !dry).first();
         dry = rules.and(&bank.dry_rules).first();
     }
-    let slot = bank.rule(enforcing).id.slot();
-    // Only `default` can be dry here, and then nothing enforces.
-    let enforces = bank.rule(enforcing).dry_run == 0;
-    if likely(dry >= enforcing && enforces) {
-        let verdict = by_rule(ctx, case, bank, enforcing);
-        return counter(case, slot, verdict);
-    }
-
-    // A dry rule must see every packet, so nothing is cached here.
-    case.slot.ignore_entry();
-    let would = by_rule(ctx, case, bank, dry);
-    let verdict = if enforces { by_rule(ctx, case, bank, enforcing) } else { Verdict::PASS };
-    case.has_hold = 0;
-    let dry_slot = bank.rule(dry).id.slot();
-    if would.drops() {
-        if !verdict.drops() {
-            return CounterId::new(dry_slot, would, Effect::WouldDrop);
+    // A loop, so that the limits are inlined once: first the dry rule, if any, then the other.
+    case.positions = [dry.min(enforcing), enforcing];
+    case.trial = CounterId::passed(RuleSlot::NONE);
+    for round in 0..opaque(2) {
+        let position = *element(&case.positions, round);
+        if unlikely(bank.rule(position).dry_run != 0) {
+            // A dry rule must see every packet, so nothing is cached for these.
+            case.slot.ignore_entry();
         }
-        let too = CounterId::new(dry_slot, would, Effect::WouldDropToo);
-        counters::count(maps::cpu(), too, case.packet.len);
+        let verdict = by_rule(ctx, case, bank, position);
+        let rule = bank.rule(*element(&case.positions, round));
+        if likely(rule.dry_run == 0) {
+            let counter = counter(case, rule.id.slot(), verdict);
+            return if likely(round == 0) { counter } else { after_trial(case, counter) };
+        }
+        case.trial = CounterId::new(rule.id.slot(), verdict, Effect::WouldDrop);
+        if bank.rule(case.positions[1]).dry_run != 0 {
+            break;
+        }
     }
-    counter(case, slot, verdict)
+    // `default` itself is dry, so nothing enforces.
+    after_trial(case, CounterId::passed(bank.rule(DEFAULT_RULE).id.slot()))
+}
+
+/// A packet that only the dry rule would drop is counted under that rule.
+#[inline(always)]
+fn after_trial(case: &mut Case, enforced: CounterId) -> CounterId {
+    case.has_hold = 0;
+    if !case.trial.is_drop() {
+        return enforced;
+    } else if !enforced.is_drop() {
+        return case.trial;
+    }
+    let too = CounterId::new(case.trial.rule(), case.trial.verdict(), Effect::WouldDropToo);
+    counters::count(maps::cpu(), too, case.packet.len);
+    enforced
 }
 
 #[inline(always)]
@@ -94,14 +108,7 @@ fn by_rule(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> Ver
     {
         Reason::HiddenPorts
     } else if likely(rule.action == Action::LIMIT) {
-        // SAFETY: both pointers are valid for the call.
-        let verdict = Verdict::from_return_value(unsafe { apply_limits(ctx, case, position) });
-        if unlikely(case.earns_strike != 0) {
-            // SAFETY: the pointer is valid for the call.
-            unsafe { bans::strike(case, position) };
-            case.earns_strike = 0;
-        }
-        return verdict;
+        return limit::apply(ctx, case, bank, position);
     } else if rule.action == Action::DROP && !case.is_own_connection(ctx) {
         Reason::Rule
     } else {

@@ -22,8 +22,10 @@ use crate::{
 
 /// A flood is over once nobody has been refused for this long.
 const FLOOD: u64 = 3 * SECOND;
-/// So many packets get a source off probation sooner, and during a flood too if there is room.
-const PROVEN: u64 = 4;
+/// A source that comes back after so many packets gets off probation sooner than a stranger.
+const PROVEN: u64 = 1;
+/// During a flood it takes more, and room in the table.
+const PROVEN_IN_A_FLOOD: u64 = 4;
 
 /// `named` sources are few, and are let in whatever the budget says.
 #[inline(always)]
@@ -88,8 +90,8 @@ fn place(case: &mut Case, flood: bool, budgeted: bool) -> Option<()> {
         return Some(());
     }
     let has_room = state.inserted[Tier::Established as usize].get() < setting!(free_room).into();
-    let proven =
-        found.is_some_and(|(record, _)| record.passed.get() + record.dropped.get() >= PROVEN);
+    let packets = found.map_or(0, |(record, _)| record.passed.get() + record.dropped.get());
+    let proven = packets >= if flood { PROVEN_IN_A_FLOOD } else { PROVEN };
     let established = if !budgeted {
         true
     } else if flood {
@@ -123,9 +125,14 @@ fn set_birth(record: &Record, now: Moment) {
 fn take_budget(case: &mut Case, budget: &Meter, state: &RuleState, came_back: bool) -> bool {
     let budgets = &state.newcomers;
     budgets.restart_for(budget.version);
-    take(budget, &budgets.first, &mut case.clock)
-        || ((came_back || case.packet.service.is_urgent())
-            && take(budget, &budgets.second, &mut case.clock))
+    if take(budget, &budgets.first, &mut case.clock) {
+        true
+    } else if unlikely(case.packet.service.is_urgent()) {
+        take(budget, &budgets.second, &mut case.clock)
+    } else {
+        // A flood that repeats its addresses must leave something for urgent packets.
+        came_back && Bucket(budget).take_from_upper_half(&budgets.second, case.clock.now).is_ok()
+    }
 }
 
 /// An early time can only delay a token by a tick, which does no harm to a budget.

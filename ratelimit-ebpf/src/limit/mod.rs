@@ -21,32 +21,24 @@ use self::charge::Charge;
 use crate::{
     cache::fill::{Hold, LONGEST_HOLD_ON_PROBATION, settle},
     case::Case,
+    decide::bans::strike,
     maps::{self, Words},
     report::log::log_limited,
 };
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub unsafe extern "C" fn apply_limits(ctx: *mut xdp_md, case: *mut Case, position: u32) -> u32 {
-    // SAFETY: the verifier lets only null or a whole `Case` in.
-    let case = unsafe { case.as_mut() };
-    case.and_then(|case| apply(ctx, case, position)).unwrap_or(Verdict::PASS).to_return_value()
-}
-
 #[inline(always)]
-fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
-    let bank = maps::bank(case.generation)?;
+pub fn apply(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> Verdict {
     let rule = bank.rule(position);
     let terms = terms(case, bank, rule, position);
     let meters = terms.meters;
     let shared = rule.network != MeterId::NONE || meters.total != MeterId::NONE;
     if meters.packets == MeterId::NONE && meters.bytes == MeterId::NONE && !shared {
-        return Some(Verdict::PASS);
+        return Verdict::PASS;
     }
     case.key = SourceKey::new(rule.id, case.packet.family, case.packet.source, terms.prefix);
     let Some((record, tier)) = admission::admit(case, bank, rule, terms.named) else {
         let spared = case.is_own_connection(ctx);
-        return Some(if spared { Verdict::PASS } else { Verdict::drop(Reason::NewSource) });
+        return if spared { Verdict::PASS } else { Verdict::drop(Reason::NewSource) };
     };
     case.on_probation = tier as u8;
     let (packets, bytes) = (bank.meter(meters.packets), bank.meter(meters.bytes));
@@ -55,7 +47,7 @@ fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
         Bucket(packets).refund(&record.buckets.first, unused.into());
     }
     if !restart(case, &record.buckets, Buckets::version_of(packets, bytes)) {
-        return Some(Verdict::PASS);
+        return Verdict::PASS;
     }
     // Tokens are taken in advance only from a source's sole limit, and only if it sends fast.
     let batches = packets.has_batches()
@@ -92,19 +84,20 @@ fn apply(ctx: *mut xdp_md, case: &mut Case, position: u32) -> Option<Verdict> {
     } else if case.is_own_connection(ctx) {
         record.passed.add(1);
         case.has_hold = 0;
-        return Some(Verdict::PASS);
+        return Verdict::PASS;
     } else {
         note_drop(case, record, verdict);
         if bans && verdict.is_by_own_limit() {
             // Each of these drops counts towards the ban, so none may be cached.
             case.has_hold = 0;
-            case.earns_strike = 1;
+            // SAFETY: the pointer is valid for the call.
+            unsafe { strike(case, position) };
         }
     }
     if unlikely(case.tier() == Tier::Probation) {
         case.hold.nanos = case.hold.nanos.min(LONGEST_HOLD_ON_PROBATION);
     }
-    Some(verdict)
+    verdict
 }
 
 #[inline(always)]

@@ -24,23 +24,10 @@ pub fn find_or_create(key: SourceKey, tier: Tier) -> Option<&'static Record> {
 /// Puts the key's record in `tier`: the one that it has on probation, or else a new one.
 #[inline(always)]
 pub fn place(key: SourceKey, tier: Tier) -> Option<&'static Record> {
-    // SAFETY: the pointer is valid for the call.
-    unsafe { insert_record(&raw const key, tier as u32) };
-    match tier {
-        Tier::Established => maps::find(&SOURCES, key),
-        Tier::Probation => maps::find(&PROBATION, key),
-    }
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub unsafe extern "C" fn insert_record(key: *const SourceKey, on_probation: u32) -> u32 {
-    // SAFETY: the verifier lets only null or a whole key in.
-    let (Some(&key), Some(state)) = (unsafe { key.as_ref() }, maps::state()) else { return 0 };
-    let [established, probation] = &state.inserted;
-    if on_probation != 0 {
+    let [established, probation] = &maps::state()?.inserted;
+    if tier == Tier::Probation {
         probation.add(maps::insert(&PROBATION, key, None).into());
-        return 0;
+        return maps::find(&PROBATION, key);
     }
     let earlier = maps::find(&PROBATION, key);
     if maps::insert(&SOURCES, key, earlier) {
@@ -49,5 +36,5 @@ pub unsafe extern "C" fn insert_record(key: *const SourceKey, on_probation: u32)
             probation.add(1u64.wrapping_neg());
         }
     }
-    0
+    maps::find(&SOURCES, key)
 }
