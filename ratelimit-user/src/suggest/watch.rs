@@ -17,6 +17,8 @@ use crate::{
 /// Bounds the temporary file to about 340 MB.
 const MOST_PACKETS: u64 = 3_000_000;
 const MOST_HALVINGS: u32 = 12;
+/// So many packets at once have filled the tap's ring, and more may have found no room.
+const FULL_RING: u64 = 8000;
 
 /// Losing packets would make sources look lighter than they are. So if there are too many, it
 /// starts again with fewer sources, and all packets of those.
@@ -36,18 +38,18 @@ pub fn watch(client: &Client, duration: Duration, mut tell: impl FnMut(&str)) ->
         });
 
         let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-        let mut peak = Peak::default();
-        let is_too_heavy =
-            |peak: &Peak| u64::from(peak.per_second) > packets.packets_per_second() / 2;
+        let (mut peak, mut too_fast) = (Peak::default(), false);
         let captured = session.copy_to(&file, |count| {
             spinner.inc(count);
             spinner.set_message(format!("{} packets", spinner.position()));
             peak.add_many(clock::now(), count as u32);
-            if is_too_heavy(&peak) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            too_fast |=
+                count >= FULL_RING || u64::from(peak.per_second) > packets.packets_per_second() / 2;
+            if too_fast { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         // The counters cannot tell what was missed from what was left out by choice.
         let lost = sampling == 1 && captured.missed > captured.captured / 100;
-        if !is_too_heavy(&peak) && !lost {
+        if !too_fast && !lost {
             return Ok(Traffic { recording: Recording::of_tap(file)?, interfaces, sampling });
         }
         if interrupted.load(Relaxed) {

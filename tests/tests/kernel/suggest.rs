@@ -142,3 +142,26 @@ fn watching_sees_passed_and_dropped_packets() {
     assert_eq!(clients, 400);
     assert!(flooder < 1000, "{flooder} passed under {config}");
 }
+
+#[test]
+fn after_losing_packets_it_watches_fewer_sources_and_scales_the_totals_up() {
+    let bed = Testbed::new();
+    let mut daemon = bed.start("--rate 1000");
+    let mut suggest = Process::spawn(bed.limiter().command("suggest --for 10m --json")).unwrap();
+    suggest.wait_ready(|it| Ok(it.output()?.contains("Watching"))).unwrap();
+    // More than the ring holds while nobody reads it.
+    daemon.signal(Signal::SIGSTOP);
+    bed.test_run(&bed.udp("203.0.113.7").frame().unwrap(), 20_000);
+    daemon.signal(Signal::SIGCONT);
+    suggest.wait_ready(|it| Ok(it.output()?.contains("one source in 4"))).unwrap();
+
+    bed.flood(&bed.udp("10.0.0.0").ports(1, 53), Flood::of(4000).sources(Sources::Cycle(400)));
+    suggest.signal(Signal::SIGINT).unwrap();
+    assert!(suggest.wait().unwrap().success(), "{:?}", suggest.output());
+    let output = suggest.output().unwrap();
+    let report: Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
+    let number = |key: &str| report["services"][0][key].as_u64().unwrap();
+    assert!((70..130).contains(&number("sources")), "{report}");
+    assert_eq!(report["capture"]["received"], 10 * number("sources"));
+    assert_eq!(number("newcomers"), 4 * number("sources"));
+}
