@@ -72,7 +72,8 @@ fn two_hundred_crashes_among_set_and_reload_lose_no_change_and_leak_no_packet() 
     });
 
     println!("{} sets and {} reloads were acknowledged", all_set.len(), all_denied.len());
-    assert!(all_set.len() >= 20 && all_denied.len() >= 20, "the crashes came too early to tell");
+    let fewest = all_set.len().min(all_denied.len());
+    assert!(fewest > usize::from(ROUNDS / 10), "the crashes came too early to tell");
     let overrides = listed(&bed, "overrides");
     all_set.iter().for_each(|source| assert!(overrides.contains(source), "{source} was lost"));
     let frame = |source: &String| bed.udp(source).ports(40000, 53).frame().unwrap();

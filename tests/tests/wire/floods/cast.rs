@@ -79,9 +79,11 @@ impl Cast<'_> {
         bed.ok(&format!("set {} --rate 2000 --burst 10000", self.network(Raised)));
         bed.ok(&format!("set {} --rate 1/hour", self.network(Lowered)));
         for role in [Regular, Seldom, Heavy, Spent, SpentAndSilent, Lowered] {
-            let size = self.size(role).into();
-            let (_, delivered) = bed.flood(&self.packet(role), self.each(role, Flood::of(size)));
-            assert_eq!(delivered.packets, size, "{role:?}");
+            // On a full table, a source that sends once cannot be told from a forged one.
+            let size = u64::from(self.size(role));
+            let twice = self.each(role, Flood::of(2 * size));
+            let due = if matches!(role, Regular | Seldom | Heavy) { 2 * size } else { size };
+            assert_eq!(bed.flood(&self.packet(role), twice).1.packets, due, "{role:?}");
         }
         bed.flood(&self.packet(Banned).ports(40000, 22), self.each(Banned, Flood::of(100)));
         assert_eq!(bed.json("status")["table"]["bans"], self.size(Banned));
