@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::BPF_ANY;
 use ratelimit_common::{
     meter::FixedWindow,
-    policy::{Generation, RuleId},
+    policy::{Bank, Generation, RuleId},
     report::Event,
     state::{BanRecord, BanSummary, Kind, SourceKey},
 };
@@ -51,9 +51,17 @@ fn look_up(case: &mut Case) -> Option<()> {
 }
 
 /// Counts a drop by the source's own limit in the rule at `position`, and bans at the last.
+#[inline(always)]
+pub fn strike(case: &mut Case, bank: &Bank, position: u32) {
+    if !is_gateway(case, bank) {
+        // SAFETY: the pointer is valid for the call.
+        unsafe { add_strike(case, position) };
+    }
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn strike(case: *mut Case, position: u32) -> u32 {
+pub unsafe extern "C" fn add_strike(case: *mut Case, position: u32) -> u32 {
     // SAFETY: the verifier lets only null or a whole `Case` in.
     let case = unsafe { case.as_mut() };
     case.and_then(|case| count_strike(case, position)).is_some().into()
@@ -70,9 +78,6 @@ fn count_strike(case: &mut Case, position: u32) -> Option<()> {
         return None;
     }
     strikes.first.set(0);
-    if is_gateway(case, bank) {
-        return None;
-    }
     let source = case.key.without_rule();
     let dry_run = case.generation.has(Generation::DRY_RUN).into();
     let ban = BanRecord { until: now.plus(rule.ban_nanos), rule: rule.id, dry_run };

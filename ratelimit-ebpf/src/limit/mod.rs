@@ -90,8 +90,7 @@ pub fn apply(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> V
         if bans && verdict.is_by_own_limit() {
             // Each of these drops counts towards the ban, so none may be cached.
             case.has_hold = 0;
-            // SAFETY: the pointer is valid for the call.
-            unsafe { strike(case, position) };
+            strike(case, bank, position);
         }
     }
     if unlikely(case.tier() == Tier::Probation) {
