@@ -3,6 +3,7 @@
 mod commands;
 mod dns;
 mod fixtures;
+mod fleet;
 mod options;
 mod packets;
 mod replay;
@@ -35,6 +36,7 @@ fn main() -> Result<()> {
             Part::Commands => ("commands", commands::run(&options)?),
             Part::Replay => ("replay", replay::run(&options)?),
             Part::Dns => ("dns", dns::run(&options)?),
+            Part::Fleet => ("fleet", fleet::run(&options)?),
         };
         if report.is_empty() {
             continue;

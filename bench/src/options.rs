@@ -39,6 +39,8 @@ pub enum Part {
     Replay,
     /// A DNS server under floods, beside nftables and iptables
     Dns,
+    /// How soon a fleet's hosts enforce a ban, and a new host all entries
+    Fleet,
 }
 
 #[derive(Clone)]

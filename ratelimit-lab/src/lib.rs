@@ -10,6 +10,7 @@ mod limiter;
 mod net;
 mod process;
 mod program;
+mod redis;
 mod traffic;
 
 pub use host::Host;
@@ -18,6 +19,7 @@ pub use limiter::{Counters, Limiter};
 pub use net::{Addresses, Family, Framing, Wire, WireOptions, tunnel};
 pub use process::{Process, output_of, wait_until};
 pub use program::{Program, Verdict};
+pub use redis::Redis;
 pub use traffic::{
     Flood, Packet, Receiver, Schedule, Sender, Sent, Sources, Tally, TcpFlags, write_capture,
 };

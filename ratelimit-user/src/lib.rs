@@ -10,6 +10,7 @@ pub mod control;
 pub mod daemon;
 pub mod demo;
 mod draft;
+mod fleet;
 mod heaviest;
 pub mod host;
 pub mod kernel;

@@ -51,6 +51,11 @@ impl Instance {
         Path::new(STATE).join(&self.0).join("lists")
     }
 
+    /// The folder of the fleet's last known entries.
+    pub fn fleet(&self) -> PathBuf {
+        Path::new(STATE).join(&self.0).join("fleet")
+    }
+
     /// What to type to give `command` to this instance.
     pub fn command(&self, command: &str) -> String {
         match self.0.as_str() {

@@ -1,6 +1,6 @@
 //! The time and memory that the daemon and its commands take.
 
-mod figures;
+pub mod figures;
 mod latency;
 pub mod usage;
 

@@ -3,7 +3,10 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::{Context, options::Force};
+use super::{
+    Context,
+    options::{Force, Reach},
+};
 use crate::{
     control::Request,
     policy::Access,
@@ -19,7 +22,8 @@ Examples:
 
 pub const DENY_EXAMPLES: &str = "Examples:
   sudo ratelimit deny 203.0.113.0/24 --for 10m
-  sudo ratelimit deny 203.0.113.7 --tag fail2ban";
+  sudo ratelimit deny 203.0.113.7 --tag fail2ban
+  sudo ratelimit deny 203.0.113.7 --fleet";
 
 #[derive(Args)]
 pub struct Entries {
@@ -36,14 +40,17 @@ pub struct Entries {
     tag: Option<Tag>,
 
     #[command(flatten)]
+    reach: Reach,
+
+    #[command(flatten)]
     force: Force,
 }
 
 impl Entries {
     pub(super) fn add(self, access: Access, context: &Context) -> Result<()> {
-        let Self { sources, duration, tag, force } = self;
-        let request =
-            Request::Access(AccessRequest { access, sources, tag, duration }, force.guard());
+        let Self { sources, duration, tag, reach, force } = self;
+        let kind = if reach.fleet { Request::FleetAccess } else { Request::Access };
+        let request = kind(AccessRequest { access, sources, tag, duration }, force.guard());
         context.output.print(&context.client.ask::<AccessOutcome>(&request)?)
     }
 }

@@ -45,6 +45,13 @@ impl From<LimitOptions> for Limit {
 }
 
 #[derive(Args, Clone, Copy)]
+pub struct Reach {
+    /// On every host of the fleet
+    #[arg(long)]
+    pub fleet: bool,
+}
+
+#[derive(Args, Clone, Copy)]
 pub struct Force {
     /// Go ahead even if that cuts your own SSH connection
     #[arg(long)]

@@ -1,7 +1,10 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 
-use super::{Context, options::LimitOptions};
+use super::{
+    Context,
+    options::{LimitOptions, Reach},
+};
 use crate::{
     control::Request,
     store::{SetOutcome, SetRequest},
@@ -15,7 +18,9 @@ use crate::{
 #[derive(Args)]
 #[command(group = ArgGroup::new("values").required(true).multiple(true)
     .args(["rate", "burst", "bandwidth", "bandwidth_burst", "algorithm", "total"]))]
-#[command(override_usage = "ratelimit set [SOURCE] [--rule NAME] <LIMIT>... [--for TIME]")]
+#[command(
+    override_usage = "ratelimit set [SOURCE] [--rule NAME] <LIMIT>... [--for TIME] [--fleet]"
+)]
 #[command(after_help = "Examples:
   sudo ratelimit set --rate 500
   sudo ratelimit set --rule dns --rate 20 --total 50k/s --for 1h
@@ -37,13 +42,17 @@ pub struct Set {
     duration: Option<Span>,
 
     #[command(flatten)]
+    reach: Reach,
+
+    #[command(flatten)]
     limit: LimitOptions,
 }
 
 impl Set {
     pub(super) fn run(self, context: &Context) -> Result<()> {
-        let Self { source, rule, total, duration, limit } = self;
+        let Self { source, rule, total, duration, reach, limit } = self;
         let request = SetRequest { source, rule, limit: limit.into(), total, duration };
-        context.output.print(&context.client.ask::<SetOutcome>(&Request::Set(request))?)
+        let kind = if reach.fleet { Request::FleetSet } else { Request::Set };
+        context.output.print(&context.client.ask::<SetOutcome>(&kind(request))?)
     }
 }

@@ -1,4 +1,5 @@
 use std::{
+    fmt::Display,
     io::{IsTerminal, Write, stdout},
     thread::sleep,
     time::Duration,
@@ -6,8 +7,9 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
+use serde::Serialize;
 
-use super::Context;
+use super::{Context, output::Output};
 use crate::{control::Request, report};
 
 /// Show packets and bytes by interface, rule and reason, as totals and rates
@@ -19,6 +21,10 @@ pub struct Stats {
     /// Show them anew every second
     #[arg(long)]
     watch: bool,
+
+    /// Show the counters of every host of the fleet, and their sum
+    #[arg(long)]
+    fleet: bool,
 }
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -26,17 +32,29 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 impl Stats {
     pub(super) fn run(self, Context { client, output, .. }: &Context) -> Result<()> {
+        if self.fleet {
+            let ask = || client.ask::<report::FleetReport>(&Request::FleetReport);
+            return self.show(output, ask()?, ask);
+        }
         let ask = || client.ask::<report::Stats>(&Request::Stats);
-        let for_a_person = !output.json && stdout().is_terminal();
         let mut stats = ask()?;
         // The daemon's rates reach back to when it was last asked. A person wants those of now;
         // a script wants its answer at once.
-        if for_a_person && stats.interval_seconds > 2.0 * INTERVAL.as_secs_f64() {
+        if for_a_person(output) && stats.interval_seconds > 2.0 * INTERVAL.as_secs_f64() {
             sleep(INTERVAL / 2);
             stats = ask()?;
         }
+        self.show(output, stats, ask)
+    }
+
+    fn show<T: Display + Serialize>(
+        &self,
+        output: &Output,
+        mut stats: T,
+        ask: impl Fn() -> Result<T>,
+    ) -> Result<()> {
         loop {
-            if self.watch && for_a_person {
+            if self.watch && for_a_person(output) {
                 write!(stdout(), "{CLEAR_SCREEN}")?;
             }
             if !(output.print_while_read(&stats)? && self.watch) {
@@ -46,4 +64,8 @@ impl Stats {
             stats = ask()?;
         }
     }
+}
+
+fn for_a_person(output: &Output) -> bool {
+    !output.json && stdout().is_terminal()
 }

@@ -12,10 +12,17 @@ use crate::{
 ///
 /// Exits with 0 only when the daemon answers and the filter is on every interface.
 #[derive(Args)]
-pub struct Status;
+pub struct Status {
+    /// Show every host of the fleet instead; exits with 0 when the fleet's server answers
+    #[arg(long)]
+    fleet: bool,
+}
 
 impl Status {
     pub(super) fn run(self, Context { instance, client, output }: &Context) -> Result<()> {
+        if self.fleet {
+            return output.print(&client.ask::<report::FleetReport>(&Request::FleetReport)?);
+        }
         match client.ask::<report::Status>(&Request::Status) {
             Ok(status) => {
                 output.print(&status)?;

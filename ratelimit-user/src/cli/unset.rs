@@ -1,7 +1,10 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 
-use super::{Context, options::Force};
+use super::{
+    Context,
+    options::{Force, Reach},
+};
 use crate::{
     control::Request,
     store::{UnsetOutcome, UnsetRequest},
@@ -35,18 +38,22 @@ pub struct Unset {
     all: bool,
 
     #[command(flatten)]
+    reach: Reach,
+
+    #[command(flatten)]
     force: Force,
 }
 
 impl Unset {
     pub(super) fn run(self, context: &Context) -> Result<()> {
-        let Self { sources, tag, rule, all, force } = self;
+        let Self { sources, tag, rule, all, reach, force } = self;
         let request = match rule {
             _ if all => UnsetRequest::All,
             Some(rule) if sources.is_empty() => UnsetRequest::Rule(rule),
             rule => UnsetRequest::Sources { sources, tag, rule },
         };
-        let request = Request::Unset(request, force.guard());
+        let kind = if reach.fleet { Request::FleetUnset } else { Request::Unset };
+        let request = kind(request, force.guard());
         context.output.print(&context.client.ask::<UnsetOutcome>(&request)?)
     }
 }

@@ -32,6 +32,10 @@ pub enum Request {
     Reload(Guard),
     Detach(Vec<String>),
     Capture(Order),
+    FleetReport,
+    FleetSet(SetRequest),
+    FleetAccess(AccessRequest, Guard),
+    FleetUnset(UnsetRequest, Guard),
 }
 
 /// The SSH connection that a change must not cut.

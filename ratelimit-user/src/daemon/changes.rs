@@ -18,7 +18,9 @@ use crate::{
 
 impl Daemon {
     pub fn set(&mut self, request: &SetRequest) -> Result<SetOutcome> {
-        self.change(Guard(None), |local, it, now| local.set(request, &it.config, &it.fleet, now))
+        self.change(Guard(None), |local, it, now| {
+            local.set(request, &it.config, it.inputs().fleet, now)
+        })
     }
 
     /// `allow` or `deny`.
@@ -27,22 +29,9 @@ impl Daemon {
     }
 
     pub fn unset(&mut self, request: &UnsetRequest, guard: Guard) -> Result<UnsetOutcome> {
-        let mut outcome =
-            self.change(guard, |local, it, now| local.unset(request, &it.config, now))?;
+        let outcome = self.change(guard, |local, it, now| local.unset(request, &it.config, now))?;
         let lifted = self.lift_bans(request)?;
-        let was_banned = |source: Source| lifted.iter().any(|&ban| overlap(ban, source.net()));
-        outcome.missing.retain(|missing| !missing.source.is_some_and(was_banned));
-        outcome
-            .removed
-            .extend(lifted.iter().map(|&ban| format!("the ban of {}", Source::from(ban))));
-
-        // A tool that takes back its own tag must not fail because the entry has run out.
-        let may_find_nothing =
-            matches!(request, UnsetRequest::All | UnsetRequest::Sources { tag: Some(_), .. });
-        if outcome.removed.is_empty() && !may_find_nothing {
-            bail!("{outcome}");
-        }
-        Ok(outcome)
+        conclude_unset(request, outcome, &lifted)
     }
 
     pub fn detach(&mut self, names: &[String]) -> Result<Detached> {
@@ -71,15 +60,11 @@ impl Daemon {
         Ok(outcome)
     }
 
-    /// Bans have no tag and hold in every rule, so a request that names either leaves them.
     fn lift_bans(&mut self, request: &UnsetRequest) -> Result<Vec<IpNet>> {
-        let networks = match request {
-            UnsetRequest::All => vec![Ipv4Net::default().into(), Ipv6Net::default().into()],
-            UnsetRequest::Sources { sources, tag: None, rule: None } => {
-                sources.iter().map(|source| source.net()).collect()
-            }
-            _ => return Ok(Vec::new()),
-        };
+        let networks = ban_scope(request);
+        if networks.is_empty() {
+            return Ok(Vec::new());
+        }
         // One scan tells which of many networks are worth another.
         let bans = self.filter.bans()?;
         let mut lifted = Vec::new();
@@ -92,6 +77,36 @@ impl Daemon {
     }
 }
 
-fn overlap(one: IpNet, other: IpNet) -> bool {
+/// Bans have no tag and hold in every rule, so a request that names either leaves them.
+pub fn ban_scope(request: &UnsetRequest) -> Vec<IpNet> {
+    match request {
+        UnsetRequest::All => vec![Ipv4Net::default().into(), Ipv6Net::default().into()],
+        UnsetRequest::Sources { sources, tag: None, rule: None } => {
+            sources.iter().map(|source| source.net()).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Adds the `lifted` bans to `outcome`, and fails if the request came to nothing.
+pub fn conclude_unset(
+    request: &UnsetRequest,
+    mut outcome: UnsetOutcome,
+    lifted: &[IpNet],
+) -> Result<UnsetOutcome> {
+    let was_banned = |source: Source| lifted.iter().any(|&ban| overlap(ban, source.net()));
+    outcome.missing.retain(|missing| !missing.source.is_some_and(was_banned));
+    outcome.removed.extend(lifted.iter().map(|&ban| format!("the ban of {}", Source::from(ban))));
+
+    // A tool that takes back its own tag must not fail because the entry has run out.
+    let may_find_nothing =
+        matches!(request, UnsetRequest::All | UnsetRequest::Sources { tag: Some(_), .. });
+    if outcome.removed.is_empty() && !may_find_nothing {
+        bail!("{outcome}");
+    }
+    Ok(outcome)
+}
+
+pub fn overlap(one: IpNet, other: IpNet) -> bool {
     one.contains(&other) || other.contains(&one)
 }

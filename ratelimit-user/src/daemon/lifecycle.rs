@@ -12,6 +12,7 @@ use tracing::{error, info, warn};
 
 use super::{
     Daemon, Handle, Launch,
+    fleet::{self, Membership},
     logging::{self, LeftOut},
     memory, news, reload,
     snapshots::Samples,
@@ -25,7 +26,7 @@ use crate::{
     lists::{self, Occasion},
     metrics::Endpoint,
     places::BPF_FS,
-    store::{Changes, Opened, Store},
+    store::{Opened, Store},
 };
 
 enum Ending {
@@ -113,10 +114,10 @@ impl Daemon {
         let Opened { store, changes, damage } = Store::open(&instance.changes());
         let mut daemon = Self {
             started: Instant::now(),
+            fleet: Membership::new(&config, instance)?,
             config: Arc::new(config),
             host,
             lists: Vec::new(),
-            fleet: Changes::default(),
             local: changes,
             store,
             store_damage: damage,
@@ -128,8 +129,14 @@ impl Daemon {
             launch,
         };
         daemon.socket.admit(group)?;
-        let lists = (&loaded.lists, LoadedLists::new(&loaded.lists)?);
-        let installed = daemon.install(daemon.config.clone(), daemon.host.clone(), lists, guard);
+        let install = |daemon: &mut Self| {
+            let lists = (&loaded.lists, LoadedLists::new(&loaded.lists)?);
+            daemon.install(daemon.config.clone(), daemon.host.clone(), lists, guard)
+        };
+        let installed = install(&mut daemon).or_else(|cause| {
+            daemon.fleet.leave_out_overrides(cause)?;
+            install(&mut daemon)
+        });
         daemon.store_damage.iter().for_each(|damage| error!("{damage}"));
         let notes = installed?;
         daemon.filter.commit_pins()?;
@@ -157,6 +164,7 @@ impl Daemon {
         tasks.spawn(reload::on_hang_up(handle.clone(), hang_up));
         tasks.spawn(reload::follow_addresses(handle.clone(), addresses));
         tasks.spawn(news::log_bans_and_floods(handle.clone(), self.filter.events()?));
+        tasks.spawn(fleet::follow(handle.clone()));
         tasks.spawn(news::log_lines_left_out(handle, left_out));
         notify(&[NotifyState::Ready]);
 

@@ -5,6 +5,7 @@
 
 mod capture;
 mod changes;
+mod fleet;
 mod handle;
 mod launch;
 mod lifecycle;
@@ -37,7 +38,7 @@ pub struct Daemon {
     config: Arc<Config>,
     host: HostFacts,
     lists: Vec<ListReport>,
-    fleet: Changes,
+    fleet: fleet::Membership,
     local: Changes,
     store: Store,
     /// Why the stored changes could not be read at the start.
@@ -52,6 +53,7 @@ pub struct Daemon {
 impl Daemon {
     /// What the policy in force is made of.
     fn inputs(&self) -> Inputs<'_> {
-        Inputs { config: &self.config, fleet: &self.fleet, local: &self.local, host: &self.host }
+        let fleet = &self.fleet.changes;
+        Inputs { config: &self.config, fleet, local: &self.local, host: &self.host }
     }
 }

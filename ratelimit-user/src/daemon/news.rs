@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::{
-    Handle,
+    Daemon, Handle,
     logging::{LeftOut, TRAFFIC},
 };
 use crate::{
@@ -28,7 +28,8 @@ pub async fn log_bans_and_floods(handle: Handle, mut events: Events) -> Result<(
         (events, drained, floods) = handle
             .with(move |daemon| {
                 let next = || daemon.filter.next_event(&mut events);
-                let taken = std::iter::from_fn(next).take(PORTION).inspect(log_ban).count();
+                let taken = std::iter::from_fn(next).take(PORTION);
+                let taken = taken.inspect(|event| spread_ban(daemon, event)).count();
                 Ok((events, taken < PORTION, daemon.filter.floods()))
             })
             .await?;
@@ -49,9 +50,10 @@ pub async fn log_bans_and_floods(handle: Handle, mut events: Events) -> Result<(
     }
 }
 
-fn log_ban(event: &Event) {
+fn spread_ban(daemon: &Daemon, event: &Event) {
     if let Event::Banned(ban) = event {
         info!(target: TRAFFIC, "{}", BanRow::from(ban.clone()));
+        daemon.share_ban(ban);
     }
 }
 

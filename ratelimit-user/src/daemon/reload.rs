@@ -34,7 +34,7 @@ impl Daemon {
     ) -> Result<Vec<String>> {
         let mut local = self.local.clone();
         let mut notes = local.reconcile(&config, clock::now());
-        let inputs = Inputs { config: &config, local: &local, host: &host, fleet: &self.fleet };
+        let inputs = Inputs { config: &config, local: &local, host: &host, ..self.inputs() };
         let policy = inputs.policy(clock::now());
         let prepared = self.filter.prepare_loaded(&policy, Some(tables))?;
         ssh_guard::check(guard, &self.filter, &prepared, &policy, Some(lists))?;
@@ -119,6 +119,7 @@ impl Handle {
             })?);
             daemon.lists = loaded.reports.clone();
             daemon.socket.admit(group)?;
+            daemon.join_fleet()?;
             Ok((notes, loaded))
         });
         let (notes, mut loaded) = installed.await?;

@@ -38,6 +38,14 @@ impl Handle {
                 self.change(caller, move |it| it.unset(&request, guard)).await
             }
             Request::Detach(names) => self.change(caller, move |it| it.detach(&names)).await,
+            Request::FleetReport => answer(self.fleet_report().await?),
+            Request::FleetSet(request) => logged(caller, self.fleet_set(request).await?),
+            Request::FleetAccess(request, guard) => {
+                logged(caller, self.fleet_add(request, guard).await?)
+            }
+            Request::FleetUnset(request, guard) => {
+                logged(caller, self.fleet_unset(request, guard).await?)
+            }
         }
     }
 
@@ -46,8 +54,11 @@ impl Handle {
         caller: Caller,
         job: impl FnOnce(&mut Daemon) -> Result<T> + Send + 'static,
     ) -> Result<Answer> {
-        let outcome = self.with(job).await?;
-        info!(by = caller.to_string(), "{}", logging::one_line(&outcome));
-        answer(outcome)
+        logged(caller, self.with(job).await?)
     }
+}
+
+fn logged(caller: Caller, outcome: impl Display + Serialize) -> Result<Answer> {
+    info!(by = caller.to_string(), "{}", logging::one_line(&outcome));
+    answer(outcome)
 }

@@ -37,7 +37,7 @@ impl Samples {
     }
 
     /// Notes `counters`, and returns the reading to compare them with and its age.
-    fn baseline(&mut self, counters: &[Counter]) -> (&[Counter], Duration) {
+    pub fn baseline(&mut self, counters: &[Counter]) -> (&[Counter], Duration) {
         if self.newer.0.elapsed() >= Self::SHORTEST_INTERVAL {
             self.older = mem::replace(&mut self.newer, (Instant::now(), counters.to_vec()));
         }
@@ -54,7 +54,7 @@ impl Daemon {
     }
 
     pub fn status(&self) -> Result<Status> {
-        self.status_with(&self.inputs().listing(clock::now()))
+        self.status_with(&self.listing())
     }
 
     pub(super) fn status_with(&self, listing: &Listing) -> Result<Status> {
@@ -83,15 +83,17 @@ impl Daemon {
             interfaces: self.attachments.status()?,
             table: Some(TableStatus { sources, max_sources, probation, bans }),
             floods: floods.collect(),
+            fleet: self.fleet.status(),
             warnings: stale_lists.chain(self.store_damage.clone()).chain(ignored).collect(),
         })
     }
 
     pub fn in_force(&self) -> Result<InForce> {
+        let bans = self.filter.bans()?.into_iter().map(|ban| self.fleet.attribute(ban.into()));
         Ok(InForce {
-            listing: self.inputs().listing(clock::now()),
+            listing: self.listing(),
             lists: self.lists.clone(),
-            bans: self.filter.bans()?.into_iter().map(Into::into).collect(),
+            bans: bans.collect(),
             dry_run: self.config.dry_run,
         })
     }
@@ -99,7 +101,14 @@ impl Daemon {
     pub fn explain(&self, address: IpAddr) -> Result<Explanation> {
         let address = address.to_canonical();
         let (seen, listing) = (self.filter.explain(address)?, self.inputs().listing(clock::now()));
-        Ok(Explanation::new(address, seen, listing, &self.lists, self.config.dry_run))
+        let it = Explanation::new(address, seen, listing, &self.lists, self.config.dry_run);
+        Ok(Explanation { ban: it.ban.map(|ban| self.fleet.attribute(ban)), ..it })
+    }
+
+    fn listing(&self) -> Listing {
+        let mut listing = self.inputs().listing(clock::now());
+        listing.ignored.extend(self.ignored_of_fleet());
+        listing
     }
 
     /// Whether anything in force can drop a packet, were this no dry run.

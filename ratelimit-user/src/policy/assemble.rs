@@ -2,12 +2,12 @@
 
 use super::{
     Access, Entry, HostFacts, Layered, ListedEntry, ListedOverride, ListedRule, Listing, Origin,
-    OwnAddresses, Policy,
+    OwnAddresses, Policy, Rule,
 };
 use crate::{
     clock::Moment,
     config::{Config, RuleConfig},
-    store::{Changes, EntryKey},
+    store::{Changes, EntryKey, Target},
     value::Source,
 };
 
@@ -39,20 +39,39 @@ impl Inputs<'_> {
         }
     }
 
+    /// When the policy made at `now` has to be made again. Where the fleet and this host both have
+    /// a temporary limit on one rule, the kernel ends both with the first.
+    pub fn stale_at(&self, now: Moment) -> Moment {
+        fn timed(changes: &Changes, now: Moment) -> impl Iterator<Item = (&Target, Moment)> {
+            let settings = changes.settings(now).map(|(target, _, end)| (target, end));
+            settings.filter(|(target, end)| target.source().is_none() && *end != Moment::NEVER)
+        }
+        let first_ends = timed(self.local, now).filter_map(|(target, end)| {
+            timed(self.fleet, now).find(|it| it.0 == target).map(|it| it.1.min(end))
+        });
+        first_ends.min().unwrap_or(Moment::NEVER)
+    }
+
     pub fn listing(&self, now: Moment) -> Listing {
         let Layered { rules, overrides, mut ignored } =
             Layered::new(self.config, self.fleet, self.local, now);
         let ends_in = |end: Moment| {
             (end != Moment::NEVER).then(|| end.0.saturating_sub(now.0).div_ceil(1_000_000_000))
         };
-        let rules = rules.into_iter().zip(&self.config.rules);
-        let rules = rules.map(|((rule, origin), config)| ListedRule {
+        let overlaps = self.stale_at(now) != Moment::NEVER;
+        let afterwards = |position: usize, rule: &Rule| {
+            let (_, end) = rule.timed?;
+            let later = overlaps.then(|| Layered::new(self.config, self.fleet, self.local, end));
+            Some(later.map_or(rule.limits, |later| later.rules[position].0.limits_now()))
+        };
+        let rules = rules.into_iter().zip(&self.config.rules).enumerate();
+        let rules = rules.map(|(position, ((rule, origin), config))| ListedRule {
             matches: conditions(config),
             action: rule.action,
             limits: rule.limits_now(),
             origin,
             ends_in: rule.timed.and_then(|(_, end)| ends_in(end)),
-            afterwards: rule.timed.map(|_| rule.limits),
+            afterwards: afterwards(position, &rule),
             per: rule.per,
             network: rule.network,
             ban: rule.ban.map(|ban| ban.to_string()),

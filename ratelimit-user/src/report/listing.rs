@@ -30,12 +30,14 @@ pub struct BanRow {
     pub ends_in: Option<u64>,
     /// Only counted, not enforced.
     pub dry_run: bool,
+    /// The host that shared it with the fleet.
+    pub shared_by: Option<String>,
 }
 
 impl From<Ban> for BanRow {
     fn from(Ban { source, rule, until, dry }: Ban) -> Self {
         let ends_in = clock::remaining(until).map(|left| left.as_secs_f64().ceil() as u64);
-        Self { source: source.into(), rule, ends_in, dry_run: dry }
+        Self { source: source.into(), rule, ends_in, dry_run: dry, shared_by: None }
     }
 }
 
@@ -44,6 +46,7 @@ impl fmt::Display for BanRow {
         let verb = if self.dry_run { "would be" } else { "is" };
         write!(f, "{} {verb} banned", self.source)?;
         self.rule.iter().try_for_each(|rule| write!(f, " by rule {rule}"))?;
+        self.shared_by.iter().try_for_each(|host| write!(f, " on {host} (fleet)"))?;
         self.ends_in.iter().try_for_each(|&left| write!(f, " for {}", text::seconds(left)))
     }
 }
@@ -93,9 +96,10 @@ fn entry_line(ListedEntry { source, access, tag, origin, ends_in }: &ListedEntry
     format!("{source}\t{access}\t{origin}\t{}\t{}", ends(*ends_in), tag.as_deref().unwrap_or("-"))
 }
 
-fn ban_line(BanRow { source, rule, ends_in, dry_run }: &BanRow) -> String {
+fn ban_line(BanRow { source, rule, ends_in, dry_run, shared_by }: &BanRow) -> String {
     let (rule, dry) = (rule.as_deref().unwrap_or("-"), if *dry_run { " (dry run)" } else { "" });
-    format!("{source}\t{rule}\tautomatic{dry}\t{}", ends(*ends_in))
+    let origin = shared_by.as_ref().map_or("automatic".into(), |host| format!("fleet ({host})"));
+    format!("{source}\t{rule}\t{origin}{dry}\t{}", ends(*ends_in))
 }
 
 impl fmt::Display for InForce {

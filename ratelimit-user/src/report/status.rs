@@ -4,7 +4,7 @@ use std::{fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::text;
+use super::{LinkStatus, text};
 use crate::host::XdpMode;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,6 +15,7 @@ pub struct Status {
     pub interfaces: Vec<InterfaceStatus>,
     pub table: Option<TableStatus>,
     pub floods: Vec<FloodRow>,
+    pub fleet: Option<LinkStatus>,
     pub warnings: Vec<String>,
 }
 
@@ -129,6 +130,7 @@ impl fmt::Display for Status {
             let time = text::seconds(*seconds);
             format!("flood\trule {rule} has been over its budget of new sources for {time}")
         }));
+        lines.extend(self.fleet.iter().map(|link| format!("fleet\t{link}")));
         lines.extend(self.warnings.iter().map(|warning| format!("warning\t{warning}")));
         write!(f, "{}\n{}", self.summary(), text::table(lines))
     }

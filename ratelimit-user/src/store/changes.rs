@@ -43,6 +43,24 @@ pub struct EntryKey {
 }
 
 impl Changes {
+    /// The reverse of [`Changes::settings`] and [`Changes::entries`]. The settings of one target
+    /// must be next to each other.
+    pub fn of(
+        settings: &[(&Target, Setting, Moment)],
+        entries: impl IntoIterator<Item = (EntryKey, Moment)>,
+    ) -> Self {
+        let limits = settings.chunk_by(|a, b| a.0 == b.0).map(|own| {
+            let find = |lasts: bool| own.iter().find(|it| (it.2 == Moment::NEVER) == lasts);
+            LimitChange {
+                target: own[0].0.clone(),
+                base: Setting::default(),
+                lasting: find(true).map(|it| it.1).unwrap_or_default(),
+                timed: find(false).map(|it| (it.1, it.2)),
+            }
+        });
+        Self { limits: limits.collect(), entries: entries.into_iter().collect() }
+    }
+
     /// The settings in force with their ends. Of two for one target, the timed one comes last.
     pub fn settings(&self, now: Moment) -> impl Iterator<Item = (&Target, Setting, Moment)> {
         self.limits.iter().flat_map(move |change| {

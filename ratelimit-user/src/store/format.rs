@@ -34,7 +34,7 @@ impl Clocks {
     }
 
     /// Carries `end` from the clocks of `saved` over to these.
-    fn translate(&self, end: u64, saved: &Self) -> Moment {
+    pub fn translate(&self, end: u64, saved: &Self) -> Moment {
         if self.boot_id.is_some() && self.boot_id == saved.boot_id {
             return Moment(end);
         }
@@ -93,9 +93,14 @@ pub fn encode(changes: &Changes, now: Clocks) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Stored { version: VERSION, saved: now, limits, entries })?)
 }
 
-pub fn decode(bytes: &[u8], now: &Clocks) -> Result<Changes> {
+pub fn require_version(bytes: &[u8], known: u32) -> Result<()> {
     let Versioned { version } = serde_json::from_slice(bytes)?;
-    ensure!(version == VERSION, "it has version {version}, and this program reads {VERSION}");
+    ensure!(version == known, "it has version {version}, and this program reads {known}");
+    Ok(())
+}
+
+pub fn decode(bytes: &[u8], now: &Clocks) -> Result<Changes> {
+    require_version(bytes, VERSION)?;
     let Stored { saved, limits, entries, .. } = serde_json::from_slice(bytes)?;
     let end = |end| now.translate(end, &saved);
     let limits = limits.into_iter().map(|StoredLimit { target, base, lasting, timed }| {

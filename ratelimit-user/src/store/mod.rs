@@ -16,5 +16,6 @@ mod unset;
 
 pub use changes::{Changes, EntryKey, MAX_ENTRIES};
 pub use file::{Opened, Store};
+pub(crate) use format::{Clocks, require_version};
 pub use request::*;
 pub use setting::{Setting, Target};

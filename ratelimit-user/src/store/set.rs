@@ -15,6 +15,18 @@ use crate::{
     value::{Source, Span},
 };
 
+impl SetRequest {
+    pub fn target(&self) -> Result<Target> {
+        Ok(match self.source {
+            Some(_) if self.total.is_some() => {
+                bail!("a total is for all sources of a rule; leave out the source or --total")
+            }
+            Some(source) => Target::Source { source, rule: self.rule.clone() },
+            None => Target::Rule { rule: self.rule.clone().unwrap_or_default() },
+        })
+    }
+}
+
 impl Changes {
     pub fn set(
         &mut self,
@@ -25,13 +37,7 @@ impl Changes {
     ) -> Result<SetOutcome> {
         let setting = Setting { limit: request.limit, total: request.total };
         ensure!(!setting.is_empty(), "nothing to set; give --rate, --burst or another limit");
-        let target = match request.source {
-            Some(_) if request.total.is_some() => {
-                bail!("a total is for all sources of a rule; leave out the source or --total")
-            }
-            Some(source) => Target::Source { source, rule: request.rule.clone() },
-            None => Target::Rule { rule: request.rule.clone().unwrap_or_default() },
-        };
+        let target = request.target()?;
         target.rule().map(|name| config.limiting_rule(name)).transpose()?;
 
         let mut next = self.clone();

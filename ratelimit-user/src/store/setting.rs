@@ -9,7 +9,7 @@ use crate::{
     value::{Rate, RuleName, Source},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 pub enum Target {
     /// An override, in one rule or in all.

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use ipnet::IpNet;
 use ratelimit_common::{
-    policy::Generation,
+    address::Family,
+    policy::{Generation, RuleId},
     state::{BanRecord, SourceKey},
 };
 
@@ -44,6 +45,36 @@ impl Filter {
         }
         self.republish(|flags| flags);
         Ok(bans.into_iter().map(|(_, ban)| ban).collect())
+    }
+
+    /// Bans and frees exactly these networks on behalf of no rule.
+    pub fn change_bans(&mut self, impose: &[(IpNet, Moment)], lift: &[IpNet]) -> Result<()> {
+        const SECOND: u64 = 1_000_000_000;
+        let key = |net: &IpNet| {
+            SourceKey::new(
+                RuleId::NONE,
+                Family::of(net.addr()),
+                net.addr().into(),
+                net.prefix_len(),
+            )
+        };
+        for network in lift {
+            self.maps.bans.remove(&key(network))?;
+        }
+        for &(network, until) in impose {
+            let key = key(&network);
+            // Such as the host's own ban, when it comes back from the fleet.
+            let suffices = |ban: BanRecord| ban.dry_run == 0 && until <= ban.until.plus(SECOND);
+            if !self.maps.bans.get(&key)?.is_some_and(suffices) {
+                self.maps.bans.remove(&key)?;
+                self.maps
+                    .bans
+                    .insert(&key, &BanRecord { until, rule: RuleId::NONE, dry_run: 0 })?;
+                self.state().bans.include(key.family(), key.prefix(), until);
+            }
+        }
+        self.republish(|flags| flags);
+        Ok(())
     }
 
     pub(super) fn bans_where(

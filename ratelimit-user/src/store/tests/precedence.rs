@@ -72,6 +72,27 @@ fn the_fleet_lies_between_the_file_and_the_command_line() {
 }
 
 #[test]
+fn a_temporary_limit_of_the_fleet_outlasts_a_shorter_local_one() {
+    let mut limiter = Limiter::new();
+    let (Limiter { config, fleet, local, now, .. }, start) = (&mut limiter, 1000 * SECOND);
+    fleet.set(&request("rate=7 burst=8 for=1h"), config, local, *now).unwrap();
+    limiter.set("rate=9 for=1m").unwrap();
+    let stale_at = |Limiter { config, fleet, local, host, now }: &Limiter| {
+        Inputs { config, fleet, local, host }.stale_at(*now)
+    };
+    assert_eq!(limiter.default_limit(), "9/s burst 8");
+    assert_eq!(limiter.listing().rules[2].afterwards.unwrap().to_string(), "7/s burst 8");
+    assert_eq!(stale_at(&limiter), Moment(start + 60 * SECOND));
+    limiter.wait(60);
+    assert_eq!(
+        (limiter.default_limit(), stale_at(&limiter)),
+        ("7/s burst 8".into(), Moment::NEVER)
+    );
+    limiter.wait(3540);
+    assert_eq!(limiter.default_limit(), "100/s burst 200");
+}
+
+#[test]
 fn the_fleet_cannot_deny_this_host() {
     let mut limiter = Limiter::new();
     limiter.host.gateways = vec![parsed("10.0.0.1")];

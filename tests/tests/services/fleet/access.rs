@@ -1,0 +1,92 @@
+//! Passwords, TLS and prefixes.
+
+use super::*;
+
+const PASSWORD: &str = "s3cret/w0rd";
+
+#[test]
+fn a_fleet_password_works_from_anywhere_and_shows_nowhere() {
+    // The permissions that the manual names.
+    let user = format!(
+        "--user limiter on >{PASSWORD} ~ratelimit:* &ratelimit:* +@read +@write +@scripting +@pubsub +time"
+    );
+    let mut redis = server(&format!("--requirepass {PASSWORD} {user}"));
+    let mut members = [
+        "url = 'redis://limiter:s3cret%2Fw0rd@SERVER'",
+        "url = 'redis://SERVER'\npassword_file = 'password'",
+        "url = 'redis://SERVER'\npassword_env = 'FLEET_PASSWORD'",
+        "url = 'redis://:s3cret-wrong@SERVER'",
+        "url = 'redis://:s3cret/w0rd@SERVER'",
+        "url = 'redis://SERVER'",
+    ]
+    .map(|keys| {
+        let mut member = Member::new(&mut redis, "host");
+        member.configure(keys);
+        member.bed.write_file("password", format!("{PASSWORD}\r\n"));
+        member.start_with(|command| command.env("FLEET_PASSWORD", PASSWORD));
+        member
+    });
+    members[0].bed.ok("deny 203.0.113.7 --fleet");
+    members[..3].iter().for_each(|member| member.wait_dropped("203.0.113.7"));
+    eventually("all hosts", || members[0].bed.ok("status --fleet").contains("3 of 3 online"));
+    for (member, cause) in members[3..].iter().zip(["password", "%2F", "password"]) {
+        member.bed.run("deny 203.0.113.8 --fleet").assert_fails(1, &[cause]);
+    }
+    for member in &mut members {
+        let check = format!("check --config {}", Limiter::CONFIG);
+        let commands =
+            ["status", "status --json", "stats --fleet --json", "list", "reload", &check];
+        let shown = format!("{:?}{}", commands.map(|it| member.bed.run(it)), member.daemon().log());
+        assert!(!shown.contains("s3cret") && !shown.contains("w0rd"), "{shown}");
+    }
+}
+
+#[test]
+fn a_fleet_over_tls_trusts_only_the_given_authority() {
+    let mut redis = Redis::new().unwrap();
+    let mut members =
+        ["trusting", "other authority", "other name"].map(|it| Member::new(&mut redis, it));
+    let certify = |name: &str, options: &str| {
+        let path = format!("{}/{name}", Redis::FOLDER);
+        let request = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
+             -subj /CN={name} -keyout {path}.key -out {path}.pem {options}"
+        );
+        output_of(redis.host.command("openssl").args(request.split_whitespace())).unwrap();
+        redis.host.read(format!("{path}.pem")).unwrap()
+    };
+    let (authority, other) = (certify("ca", ""), certify("other", ""));
+    let signed = format!(
+        "-CA {0}/ca.pem -CAkey {0}/ca.key -addext basicConstraints=CA:FALSE \
+         -addext subjectAltName=IP:{1},IP:{2}",
+        Redis::FOLDER,
+        members[0].server,
+        members[1].server
+    );
+    certify("server", &signed);
+    let tls = "--tls-cert-file server.pem --tls-key-file server.key --tls-auth-clients no";
+    redis.start(&format!("--port 0 --tls-port 6380 {tls}")).unwrap();
+    for (member, trusted) in members.iter_mut().zip([&authority, &other, &authority]) {
+        member.bed.write_file("ca.pem", trusted);
+        member.configure("url = 'rediss://SERVER:6380'\nca_file = 'ca.pem'");
+        member.start("");
+    }
+    members[0].bed.ok("deny 203.0.113.7 --fleet");
+    assert!(redis.ask(&["HKEYS", "ratelimit:records"]).unwrap().contains("deny 203.0.113.7"));
+    for member in &members[1..] {
+        member.bed.run("status --fleet").assert_fails(1, &["certificate"]);
+        assert!(member.passes("203.0.113.7"));
+    }
+}
+
+#[test]
+fn fleets_with_different_prefixes_share_nothing() {
+    let (_redis, [a, b, c]) = fleet();
+    a.bed.ok("deny 203.0.113.1 --fleet");
+    c.wait_dropped("203.0.113.1");
+    c.configure("url = 'redis://SERVER'\nprefix = 'staging'");
+    c.bed.ok("reload");
+    c.bed.ok("deny 203.0.113.2 --fleet");
+    assert_eq!([b.entries(), c.entries()], [["203.0.113.1"], ["203.0.113.2"]]);
+    assert_eq!(c.bed.json("status --fleet")["hosts"].as_array().unwrap().len(), 1);
+}

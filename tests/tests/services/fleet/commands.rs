@@ -1,0 +1,155 @@
+use std::thread;
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn fleet_entries_and_limits_reach_every_host_and_go_again() {
+    let (_redis, members) = fleet();
+    let [a, b, c] = &members;
+    a.bed.ok("deny 203.0.113.0/24 2001:db8::/32 --fleet");
+    assert!(!a.passes("203.0.113.7"));
+    b.bed.ok("allow 203.0.113.9 --fleet --tag office");
+    c.bed.ok("set --rate 1/hour --burst 20 --fleet");
+    a.bed.ok("set 198.51.100.2 --burst 7 --fleet");
+    for member in &members {
+        eventually("the override", || member.bed.json("list")["overrides"][0]["origin"] == "fleet");
+        let sources = ["203.0.113.7", "2001:db8::1", "203.0.113.9", "198.51.100.1", "198.51.100.2"];
+        assert_eq!(sources.map(|source| member.delivered(source, 9, 30)), [0, 0, 30, 20, 7]);
+        assert!(member.bed.ok("explain 203.0.113.7").contains("deny 203.0.113.0/24 (fleet)"));
+    }
+    b.bed.run("unset 203.0.113.0/24").assert_fails(1, &["nothing was set"]);
+    b.bed.ok("unset 203.0.113.0/24 --fleet");
+    members.iter().for_each(|member| member.wait_passed("203.0.113.7"));
+    c.bed.run("unset 203.0.113.0/24 --fleet").assert_fails(1, &["fleet", "nothing was set"]);
+    c.bed.ok("unset --all --fleet");
+    for member in &members {
+        member.wait_passed("2001:db8::1");
+        assert_eq!(member.delivered("198.51.100.2", 9, 30), 30);
+    }
+}
+
+#[test]
+fn fleet_denies_yield_to_a_local_allow_and_spare_the_host_and_the_server() {
+    let (_redis, [a, b, c]) = fleet();
+    b.bed.ok("allow 203.0.113.7");
+    let answer = a.bed.ok(&format!("deny 203.0.113.7 198.18.0.254 {} --fleet", c.server));
+    assert!(answer.contains("198.18.0.254 is not denied on this host"), "{answer}");
+    c.wait_dropped("203.0.113.7");
+    assert!(b.entries().contains(&c.server.to_string()));
+    assert!(b.passes("203.0.113.7"));
+    assert!(c.passes("198.18.0.254") && c.passes(&c.server.to_string()));
+    let list = c.bed.ok("list");
+    assert!(list.contains("this host's gateway") && list.contains("fleet's server"), "{list}");
+}
+
+#[test]
+fn a_fleet_deny_of_ones_own_ssh_client_needs_force() {
+    let (_redis, [a, b, _]) = fleet();
+    let mut deny = a.bed.limiter().command("deny 203.0.113.7 --fleet");
+    deny.env("SSH_CONNECTION", "203.0.113.7 50000 198.18.0.1 22");
+    Outcome::of(&mut deny).assert_fails(1, &["SSH", "--force"]);
+    assert!(b.entries().is_empty());
+    assert_eq!(Outcome::of(deny.arg("--force")).code, 0);
+    b.wait_dropped("203.0.113.7");
+}
+
+#[test]
+fn a_fleet_limit_for_a_rule_that_a_host_lacks_is_shown_and_skipped() {
+    let (_redis, [a, b, _]) = fleet();
+    a.bed.run("set --rule web --rate 5 --fleet").assert_fails(2, &["no rule"]);
+    a.configure("url = 'redis://SERVER'\n[[rule]]\nname = 'web'\nprotocol = 'tcp'\nrate = 9");
+    a.bed.ok("reload");
+    a.bed.ok("set --rule web --rate 5 --fleet");
+    assert!(b.list()["ignored"][0].as_str().unwrap().starts_with("rule web (fleet)"));
+    b.bed.ok("unset --rule web --fleet");
+    assert_eq!(a.list()["rules"][2]["origin"], "file");
+}
+
+#[test]
+fn a_temporary_fleet_limit_returns_after_a_shorter_local_one() {
+    let (_redis, [a, ..]) = fleet();
+    a.bed.ok("set --rate 1/hour --burst 5 --for 1h --fleet");
+    a.bed.ok("set --burst 9 --for 300ms");
+    let mut sources = (1..=254).map(|last| format!("203.0.113.{last}"));
+    eventually("the fleet's burst", || a.delivered(&sources.next().unwrap(), 9, 20) == 5);
+}
+
+#[test]
+fn concurrent_fleet_changes_end_alike_everywhere_and_none_is_lost() {
+    let (_redis, members) = fleet();
+    thread::scope(|scope| {
+        let values = ["--rate 77", "--bandwidth 7mbit", "--total 777"];
+        for (n, (member, value)) in members.iter().zip(values).enumerate() {
+            scope.spawn(move || {
+                for round in 0..10 {
+                    member.bed.ok(&format!("set 198.51.100.{round} {} --fleet", values[n % 2]));
+                    member.bed.ok(&format!("set --rule shared --burst {}{round} --fleet", n + 1));
+                    let verb = ["deny", "unset", "allow"][(n + round) % 3];
+                    member.bed.ok(&format!("{verb} 203.0.113.{} --tag t --fleet", round % 4));
+                }
+                member.bed.ok(&format!("set {value} --fleet"));
+            });
+        }
+    });
+    let [a, b, c] = members.each_ref().map(Member::list);
+    assert_eq!((&a, &a), (&b, &c));
+    let overrides = a["overrides"].as_array().unwrap();
+    let whole = |it: &&Value| it["limit"]["rate"] == "77/s" && it["limit"]["bandwidth"].is_string();
+    assert_eq!(overrides.iter().filter(whole).count(), 10, "{a}");
+    let limits = &a["rules"][2]["limits"];
+    assert_eq!([&limits["source"]["rate"], &limits["total"]["rate"]], ["77/s", "777/s"]);
+    assert!(limits["source"]["bandwidth"].is_string());
+}
+
+#[test]
+fn fleet_reports_show_every_host_and_the_sum() {
+    let (_redis, [a, b, mut c]) = fleet();
+    a.bed.ok("deny 203.0.113.7 --fleet");
+    for (member, count) in [(&a, 1), (&b, 20), (&c, 300)] {
+        member.list();
+        member.delivered("203.0.113.7", 9, count);
+    }
+    eventually("all counters", || a.bed.json("stats --fleet")["dropped"]["packets"] == 321);
+    c.daemon().stop();
+    eventually("silence", || b.bed.json("status --fleet")["hosts"][2]["online"] == false);
+    let report = b.bed.json("stats --fleet");
+    let hosts = report["hosts"].as_array().unwrap().iter();
+    let hosts: Vec<_> = hosts.map(|it| json!([it["name"], it["dropped"]["packets"]])).collect();
+    assert_eq!(json!(hosts), json!([["a", 1], ["b", 20], ["c", 300]]));
+    assert_eq!(report["reasons"]["denied"]["packets"], 321);
+    assert!(report["hosts"][2]["last_seen_seconds"].as_f64().unwrap() >= 5.0);
+    let text = a.bed.ok("status --fleet");
+    assert!(text.contains("silent") && text.contains("2 of 3 online"), "{text}");
+
+    c.start("");
+    eventually("the same host", || a.bed.ok("status --fleet").contains("3 of 3 online"));
+}
+
+#[test]
+fn a_reload_joins_and_leaves_a_fleet() {
+    let (_redis, [a, b, _]) = fleet();
+    a.bed.ok("deny 203.0.113.7 --fleet");
+    a.delivered("203.0.113.8", 53, 10);
+    b.wait_dropped("203.0.113.8");
+    b.bed.write_config(RULES);
+    b.bed.ok("reload");
+    assert!(b.passes("203.0.113.7") && b.passes("203.0.113.8"));
+    for command in ["deny 203.0.113.9 --fleet", "status --fleet"] {
+        b.bed.run(command).assert_fails(1, &["no fleet", "[fleet]"]);
+    }
+    b.configure("url = 'redis://SERVER'");
+    b.bed.ok("reload");
+    assert!(!b.passes("203.0.113.7") && !b.passes("203.0.113.8"));
+}
+
+#[test]
+fn a_host_takes_in_more_fleet_entries_than_fit_one_answer() {
+    let (mut redis, [a, ..]) = fleet();
+    let sources = Vec::from_iter((0..5000).map(|n| format!("2001:db8:{n:x}::1")));
+    a.bed.ok(&format!("deny {} --fleet", sources.join(" ")));
+    redis.ask(&["FLUSHALL"]).unwrap();
+    a.list();
+    assert_eq!(Member::joined(&mut redis, "d").entries().len(), 5000);
+}
