@@ -105,7 +105,7 @@ impl Daemon {
         Ok(Explanation { ban: it.ban.map(|ban| self.fleet.attribute(ban)), ..it })
     }
 
-    fn listing(&self) -> Listing {
+    pub(super) fn listing(&self) -> Listing {
         let mut listing = self.inputs().listing(clock::now());
         listing.ignored.extend(self.ignored_of_fleet());
         listing

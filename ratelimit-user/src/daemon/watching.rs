@@ -10,7 +10,6 @@ use tokio::time::sleep;
 
 use super::{Handle, handle::in_background};
 use crate::{
-    clock,
     policy::{Action, ListedRule},
     report::{Activity, Overview, Selection},
 };
@@ -25,7 +24,7 @@ impl Handle {
         let activity = self.activity().await?;
         let sources = in_background(move || Ok(activity.heaviest(selection))).await?;
         self.with(move |daemon| {
-            let listing = daemon.inputs().listing(clock::now());
+            let listing = daemon.listing();
             let rules = listing.rules.iter().map(|rule| (rule.name.clone(), what_it_does(rule)));
             let (status, stats) = (daemon.status_with(&listing)?, daemon.stats()?);
             Ok(Overview { status, stats, rules: rules.collect(), selection, sources })

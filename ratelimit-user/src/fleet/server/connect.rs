@@ -67,6 +67,9 @@ async fn addresses(address: &ConnectionAddr) -> Result<Vec<IpAddr>> {
 pub(super) fn without_password(error: &RedisError, password: Option<&str>) -> anyhow::Error {
     match password.filter(|password| !password.is_empty()) {
         _ if error.is_timeout() => anyhow!("it did not answer in time"),
+        _ if error.code() == Some("NOAUTH") => {
+            anyhow!("it needs a password; give password_file or password_env in [fleet]")
+        }
         Some(password) => anyhow!(error.to_string().replace(password, "...")),
         None => anyhow!(error.to_string()),
     }
