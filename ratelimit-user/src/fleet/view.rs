@@ -138,7 +138,10 @@ pub fn edits(before: &Changes, after: &Changes, lifted: &[Source], now: Moment) 
     // The order of settings decides between equal prefixes, so setting one again is a change.
     let last = |changes: &Changes| changes.settings(now).last().map(|it| it.0.clone());
     let moved = last(after).filter(|target| Some(target) != last(before).as_ref());
-    let is_moved = |key: &Key| matches!(key, Key::Limit(it) | Key::TemporaryLimit(it) if Some(it) == moved.as_ref());
+    let is_moved = |key: &Key| match key {
+        Key::Limit(target) | Key::TemporaryLimit(target) => Some(target) == moved.as_ref(),
+        _ => false,
+    };
     let pairs = records(before, now).merge_join_by(records(after, now), |a, b| a.key.cmp(&b.key));
     let changed = pairs.filter_map(|pair| match pair {
         EitherOrBoth::Left(old) => Some(removal(old.key)),

@@ -8,7 +8,8 @@ const PASSWORD: &str = "s3cret/w0rd";
 fn a_fleet_password_works_from_anywhere_and_shows_nowhere() {
     // The permissions that the manual names.
     let user = format!(
-        "--user limiter on >{PASSWORD} ~ratelimit:* &ratelimit:* +@read +@write +@scripting +@pubsub +time"
+        "--user limiter on >{PASSWORD} ~ratelimit:* &ratelimit:* \
+         +@read +@write +@scripting +@pubsub +time"
     );
     let mut redis = server(&format!("--requirepass {PASSWORD} {user}"));
     let mut members = [
