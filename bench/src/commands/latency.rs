@@ -1,10 +1,12 @@
 //! How long each command takes, from starting its process until that ends.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ratelimit::control::{Client, Request};
+use ratelimit::places::Instance;
+use ratelimit::report::{Overview, Selection};
 use ratelimit_lab::Limiter;
 
 use super::figures::{Figures, milliseconds};
@@ -47,15 +49,24 @@ pub fn measure(
         time(name, target, &|n| server.limiter.text(&arguments.replace('#', &n.to_string())))?;
     }
     time("scrape", Some(20.0), &|_| scrape(server))?;
+    let frames = rounds.map(|_| {
+        // Sooner, the daemon would answer from its last scan.
+        sleep(Duration::from_millis(500));
+        milliseconds(|| frame(server))
+    });
+    let time = frames.collect::<Result<Vec<_>>>().map(|samples| median(&samples));
+    figures.add(&format!("{state}: full-screen top, a frame"), time, "ms", Some(200.0))?;
     server.limiter.text("unset --all").map(drop)
 }
 
-fn scrape(server: &Server) -> Result<String> {
-    let mut stream = server.host().run(|| Ok(TcpStream::connect(METRICS)?))?;
-    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
-    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer)?;
-    ensure!(answer.contains("ratelimit_packets_total"), "the scrape has no counters: {answer}");
-    Ok(answer)
+pub fn scrape(server: &Server) -> Result<String> {
+    let page = server.host().get(METRICS, "/metrics")?;
+    ensure!(page.body.contains("ratelimit_packets_total"), "the scrape has no counters: {page:?}");
+    Ok(page.body)
+}
+
+/// What the full-screen `top` asks for each frame.
+pub fn frame(server: &Server) -> Result<Overview> {
+    let client = Client::new(&Instance::DEFAULT.parse().map_err(anyhow::Error::msg)?);
+    server.host().run(|| client.ask(&Request::Overview(Selection::default())))
 }

@@ -23,7 +23,8 @@ use crate::server::{Server, write_policy};
 const METHOD: &str = "Commands are timed from outside, as the median of several runs, with stored \
     changes on disk. Small is 2 rules and no traffic. Large is 256 rules, 1,000 overrides, a deny \
     list of 1 million entries and 262,144 known sources. The flood is one CPU running the program \
-    flat out on ever new sources. Watching is `stats` and `top`, five times a second.";
+    flat out on ever new sources. Watching is `stats`, `top`, a frame of the full-screen `top` and \
+    a scrape, with 200 ms between rounds.";
 
 /// The default of `max_sources`.
 const FULL_TABLE: u32 = 262_144;
@@ -106,6 +107,7 @@ fn large(figures: &mut Figures, options: &Options) -> Result<()> {
 
     if options.selects(quiet) {
         latency::measure(figures, quiet, &server, options)?;
+        memory_when_watched(figures, quiet, &server)?;
     }
     if options.selects(watched) {
         for (name, senders) in [("1 source", Senders::Known(1)), ("new sources", Senders::New)] {
@@ -120,11 +122,26 @@ fn large(figures: &mut Figures, options: &Options) -> Result<()> {
     Ok(())
 }
 
+fn memory_when_watched(figures: &mut Figures, state: &str, server: &Server) -> Result<()> {
+    latency::frame(server)?;
+    figures.add(
+        &format!("{state}: memory, watched"),
+        usage::resident_megabytes(server),
+        "MB",
+        None,
+    )?;
+    thread::sleep(Duration::from_secs(4));
+    let memory = usage::resident_megabytes(server);
+    figures.add(&format!("{state}: memory, idle again"), memory, "MB", Some(20.0))
+}
+
 /// By how many percent the program's own time for a packet grows while it is watched.
 fn slowdown(rig: &mut Rig, server: &Server, traffic: Traffic, options: &Options) -> Result<f64> {
     let watch = || {
         server.limiter.text("stats")?;
         server.limiter.text("top")?;
+        latency::frame(server)?;
+        latency::scrape(server)?;
         thread::sleep(Duration::from_millis(200));
         Ok(())
     };

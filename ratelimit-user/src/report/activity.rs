@@ -1,6 +1,10 @@
 //! How fast each source is sending, from two scans of the table.
 
-use std::{cmp::Reverse, net::IpAddr, time::Instant};
+use std::{
+    cmp::Reverse,
+    net::{IpAddr, Ipv6Addr},
+    time::Instant,
+};
 
 use foldhash::HashMap;
 use ipnet::IpNet;
@@ -55,7 +59,10 @@ pub struct Activity {
 
 #[derive(Clone, Copy)]
 struct Entry {
-    source: IpNet,
+    /// A plain number sorts much faster than an `IpNet`. IPv4 is mapped into IPv6.
+    address: u128,
+    prefix: u8,
+    ipv4: bool,
     rule: u32,
     reason: Option<Reason>,
     dropped: u64,
@@ -73,10 +80,15 @@ impl Activity {
         earlier: Option<&Self>,
     ) -> Self {
         let mut rules = earlier.map(|it| it.rules.clone()).unwrap_or_default();
-        let entry = |SourceRow { source, rule, passed, dropped, reason }| {
+        let entry = |SourceRow { source, rule, passed, dropped, reason }: SourceRow| {
             let next = rules.len() as u32;
             let rule = *rules.entry(rule).or_insert(next);
-            Entry { source, rule, reason, dropped, passed, rates: Rates::default() }
+            let (address, ipv4) = match source.addr() {
+                IpAddr::V4(address) => (address.to_ipv6_mapped().to_bits(), true),
+                IpAddr::V6(address) => (address.to_bits(), false),
+            };
+            let (prefix, rates) = (source.prefix_len(), Rates::default());
+            Entry { address, prefix, ipv4, rule, reason, dropped, passed, rates }
         };
         let mut entries: Vec<_> = rows.map(entry).collect();
         entries.sort_unstable_by_key(Entry::key);
@@ -101,25 +113,25 @@ impl Activity {
     /// By rate, and the quiet ones by their totals.
     pub fn heaviest(&self, Selection { by, grouping }: Selection) -> Vec<ActiveRow> {
         let together = |one: &Entry, other: &Entry| {
-            grouping == Grouping::Network && network(one.source) == network(other.source)
+            grouping == Grouping::Network && one.network() == other.network()
         };
         let groups = self.entries.chunk_by(together).filter_map(|group| {
             let mut sum = *group.iter().max_by_key(|entry| entry.weight(by))?;
             if grouping == Grouping::Network {
-                (sum.source, sum.dropped, sum.passed) = (network(sum.source), 0, 0);
-                sum.rates = Rates::default();
+                (sum.address, sum.prefix) = sum.network();
+                (sum.dropped, sum.passed, sum.rates) = (0, 0, Rates::default());
                 group.iter().for_each(|entry| sum.add(entry));
             }
             Some((sum, group))
         });
-        let rank = |(sum, _): &(Entry, _)| (Reverse(sum.weight(by)), sum.source);
+        let rank = |(sum, _): &(Entry, _)| (Reverse(sum.weight(by)), sum.key());
         let rows = groups.k_smallest_by_key(Self::SHOWN, rank).map(|(sum, group)| {
-            let Entry { source, rule, reason, dropped, passed, rates } = sum;
+            let (source, Entry { rule, reason, dropped, passed, rates, .. }) = (sum.source(), sum);
             let rule = self.rules.iter().find(|it| *it.1 == rule).and_then(|it| it.0.clone());
             ActiveRow {
                 totals: SourceRow { source, rule, passed, dropped, reason }.into(),
                 rates: self.has_rates.then_some(rates),
-                sources: group.iter().map(|entry| entry.source).dedup().count(),
+                sources: group.iter().map(Entry::source).dedup().count(),
             }
         });
         rows.collect()
@@ -127,13 +139,19 @@ impl Activity {
 }
 
 impl Entry {
-    /// Plain numbers, which sort several times as fast as networks.
     fn key(&self) -> (u128, u64) {
-        let address = match self.source.addr() {
-            IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
-            IpAddr::V6(address) => address.to_bits(),
-        };
-        (address, u64::from(self.source.prefix_len()) << 32 | u64::from(self.rule))
+        (self.address, u64::from(self.prefix) << 32 | u64::from(self.rule))
+    }
+
+    fn source(&self) -> IpNet {
+        let address = IpAddr::from(Ipv6Addr::from_bits(self.address));
+        IpNet::new_assert(if self.ipv4 { address.to_canonical() } else { address }, self.prefix)
+    }
+
+    /// The address and prefix length of its /24 or /48, unless it is wider itself.
+    fn network(&self) -> (u128, u8) {
+        let (length, host_bits) = if self.ipv4 { (24, 8) } else { (48, 80) };
+        (self.address >> host_bits << host_bits, self.prefix.min(length))
     }
 
     /// Floats that are not negative are in the order of their bits.
@@ -148,11 +166,6 @@ impl Entry {
         self.rates.dropped += other.rates.dropped;
         self.rates.passed += other.rates.passed;
     }
-}
-
-fn network(source: IpNet) -> IpNet {
-    let length = if source.addr().is_ipv4() { 24 } else { 48 };
-    IpNet::new_assert(source.addr(), length.min(source.prefix_len())).trunc()
 }
 
 #[cfg(test)]
