@@ -51,6 +51,11 @@ impl Instance {
         Path::new(STATE).join(&self.0).join("lists")
     }
 
+    /// The gateways that the lists go on sparing while the host has none.
+    pub fn last_gateways(&self) -> PathBuf {
+        self.list_copies().join("gateways.json")
+    }
+
     /// The folder of the fleet's last known entries.
     pub fn fleet(&self) -> PathBuf {
         Path::new(STATE).join(&self.0).join("fleet")

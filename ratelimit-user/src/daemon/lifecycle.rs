@@ -13,6 +13,7 @@ use tracing::{error, info, warn};
 use super::{
     Daemon, Handle, Launch,
     fleet::{self, Membership},
+    gateways,
     logging::{self, LeftOut},
     memory, news, reload,
     snapshots::Samples,
@@ -21,7 +22,7 @@ use crate::{
     attach::{Attachments, Pins},
     config::Config,
     control::{Guard, InstanceLock, Socket, group_id},
-    host::{self, Interfaces, Notifications, prerequisites},
+    host::{Interfaces, Notifications, prerequisites},
     kernel::{Filter, LoadedLists, Options},
     lists::{self, Occasion},
     metrics::Endpoint,
@@ -107,7 +108,7 @@ impl Daemon {
     ) -> Result<Self> {
         let instance = &launch.instance;
         let group = config.group.as_deref().map(group_id).transpose()?;
-        let host = host::facts()?;
+        let host = gateways::host_facts(&config, instance)?;
         let mut loaded = lists::load(&config, &host, Occasion::Start(&instance.list_copies()))?;
         let options = Options { max_sources: config.max_sources, simulated: false };
         let filter = Filter::open(Some(&instance.pins()), options)?;

@@ -6,6 +6,7 @@
 mod capture;
 mod changes;
 mod fleet;
+mod gateways;
 mod handle;
 mod launch;
 mod lifecycle;

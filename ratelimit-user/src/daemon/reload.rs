@@ -11,7 +11,10 @@ use sd_notify::NotifyState;
 use tokio::{signal::unix::Signal, time::sleep};
 use tracing::{error, info, warn};
 
-use super::{Daemon, Handle, handle::in_background, lifecycle::notify, logging, ssh_guard};
+use super::{
+    Daemon, Handle, gateways::host_facts, handle::in_background, lifecycle::notify, logging,
+    ssh_guard,
+};
 use crate::{
     clock,
     config::Config,
@@ -104,7 +107,7 @@ impl Handle {
         let (config, group, host, loaded, tables) = in_background(move || {
             let config = launch.read_config()?;
             let group = config.group.as_deref().map(group_id).transpose()?;
-            let host = host::facts()?;
+            let host = host_facts(&config, &launch.instance)?;
             let copies = launch.instance.list_copies();
             let loaded = lists::load(&config, &host, Occasion::Reload(&copies))?;
             let tables = LoadedLists::new(&loaded.lists)?;
@@ -146,7 +149,8 @@ impl Handle {
             Ok((it.host.clone(), it.config.clone(), it.lists.clone(), it.launch.clone()))
         });
         let (known, config, reports, launch) = known.await?;
-        let host = in_background(host::facts).await?;
+        let (in_force, instance) = (config.clone(), launch.instance.clone());
+        let host = in_background(move || host_facts(&in_force, &instance)).await?;
         if host == known {
             return Ok(());
         }

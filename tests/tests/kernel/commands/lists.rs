@@ -75,6 +75,16 @@ fn a_deny_file_never_cuts_the_host_off() {
 }
 
 #[test]
+fn a_deny_file_spares_the_last_gateway_while_the_host_waits_for_its_lease() {
+    let bed = Testbed::new();
+    bed.write_file("bad.txt", format!("198.18.0.0/15\n{FLOODER}"));
+    bed.start_with_config(DENY).stop();
+    bed.server.ip("address flush dev eth0").unwrap();
+    let _daemon = bed.start("");
+    assert_eq!(volleys(&bed, ["198.18.0.254", "198.18.0.2", FLOODER]), [VOLLEY, VOLLEY, 0]);
+}
+
+#[test]
 fn a_large_list_holds_exactly_its_addresses() {
     let bed = Testbed::new();
     let address = |n: u32| std::net::Ipv4Addr::from_bits((32 << 24) + n * 6).to_string();
