@@ -50,7 +50,7 @@ impl Daemon {
         }
         let policy = Inputs { local: &local, ..self.inputs() }.policy(now);
         let prepared = self.filter.prepare(&policy, None)?;
-        ssh_guard::check(guard, &self.filter, &prepared, &policy, None)?;
+        ssh_guard::check(guard, self, &prepared, &policy, None)?;
         self.store.save(&local)?;
         if let Err(cause) = self.filter.apply(prepared) {
             self.store.save(&self.local)?;

@@ -40,7 +40,7 @@ impl Daemon {
         let inputs = Inputs { config: &config, local: &local, host: &host, ..self.inputs() };
         let policy = inputs.policy(clock::now());
         let prepared = self.filter.prepare_loaded(&policy, Some(tables))?;
-        ssh_guard::check(guard, &self.filter, &prepared, &policy, Some(lists))?;
+        ssh_guard::check(guard, self, &prepared, &policy, Some(lists))?;
         let plan = self.attachments.plan(&config, &mut self.filter)?;
         self.filter.apply(prepared)?;
 

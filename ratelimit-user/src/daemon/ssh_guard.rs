@@ -1,34 +1,41 @@
 //! Refuses a change that would cut the SSH connection that it is typed over.
 
-use std::ops::RangeInclusive;
+use std::{net::IpAddr, ops::RangeInclusive};
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 
+use super::Daemon;
 use crate::{
     control::Guard,
     host::SshConnection,
-    kernel::{Filter, Prepared},
+    kernel::Prepared,
     policy::{Access, Action, AddressSet, Lists, Policy, Protocol, Rule},
 };
 
-/// `next` is made of `policy`. Rules are looked at only with `lists`, which is when they change.
+/// `next` is made of `policy`. `lists` come with a new configuration.
 pub fn check(
     Guard(connection): Guard,
-    current: &Filter,
+    daemon: &Daemon,
     next: &Prepared,
     policy: &Policy,
     lists: Option<&Lists>,
 ) -> Result<()> {
     let Some(connection) = connection.filter(|_| !policy.dry_run) else { return Ok(()) };
     let client = connection.client.ip();
+    let drop_rule = |lists: &Lists| {
+        let rule = judging_rule(connection, policy, lists)?;
+        (rule.action == Action::Drop).then(|| format!("rule {} would drop it", rule.name))
+    };
     // A caller who is denied and still gets through comes in over another interface. Only a
     // new configuration can change that, by ending a dry run or adding the interface.
     let cause = match (next.listed(client)?, lists) {
-        (Some(Access::Deny), None) if current.listed(client)? == Some(Access::Deny) => None,
+        (Some(Access::Deny), None) if daemon.filter.listed(client)? == Some(Access::Deny) => None,
         (Some(Access::Deny), _) => Some("it would be denied".to_owned()),
-        (None, Some(lists)) => judging_rule(connection, policy, lists)
-            .filter(|rule| rule.action == Action::Drop)
-            .map(|rule| format!("rule {} would drop it", rule.name)),
+        (None, Some(lists)) => drop_rule(lists),
+        (None, None) if daemon.filter.listed(client)? == Some(Access::Allow) => {
+            drop_rule(&lists_in_force(daemon, client)?)
+        }
         _ => None,
     };
     if let Some(cause) = cause {
@@ -38,6 +45,19 @@ pub fn check(
         );
     }
     Ok(())
+}
+
+/// The rules' `from` and `to`, as far as they bear on `client`. Only the kernel has all of `from`.
+fn lists_in_force(daemon: &Daemon, client: IpAddr) -> Result<Lists> {
+    let views = daemon.filter.explain(client)?.rules;
+    let from = views.iter().positions(|view| !view.from_matches);
+    let to = (daemon.config.rules.iter().enumerate())
+        .filter_map(|(position, rule)| Some((position, rule.to.clone()?.into_iter().collect())));
+    Ok(Lists {
+        from: from.map(|position| (position, AddressSet::default())).collect(),
+        to: to.collect(),
+        ..Lists::default()
+    })
 }
 
 /// The rule that judges the packets of the established `connection`.

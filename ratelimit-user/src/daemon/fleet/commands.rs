@@ -143,6 +143,6 @@ impl Daemon {
     fn try_out(&mut self, fleet: &Changes, guard: Guard) -> Result<()> {
         let policy = Inputs { fleet, ..self.inputs() }.policy(clock::now());
         let prepared = self.filter.prepare(&policy, None)?;
-        ssh_guard::check(guard, &self.filter, &prepared, &policy, None)
+        ssh_guard::check(guard, self, &prepared, &policy, None)
     }
 }

@@ -46,6 +46,20 @@ fn an_allowed_caller_may_deny_its_network_but_not_lose_its_allow() {
 }
 
 #[test]
+fn an_allow_that_keeps_the_caller_from_a_drop_rule_needs_force_to_go() {
+    let bed = Testbed::new();
+    let rule = "[[rule]]\nname = 'shut'\nfrom = ['203.0.113.0/24']\nports = [22]\naction = 'drop'";
+    let _daemon = bed.start_with_config(rule);
+    bed.ok("allow 203.0.113.7 192.0.2.9");
+    for command in ["unset 203.0.113.7", "unset --all"] {
+        over_ssh(&bed, FLOODER, "", command).assert_fails(1, &["rule shut", "--force"]);
+        assert!(is_connected(&bed, FLOODER));
+    }
+    assert_eq!(over_ssh(&bed, "192.0.2.9", "", "unset --all").code, 0);
+    assert!(is_connected(&bed, "192.0.2.9") && !is_connected(&bed, FLOODER));
+}
+
+#[test]
 fn a_reload_that_cuts_the_caller_needs_force() {
     let bed = Testbed::new();
     let _daemon = bed.start_with_config("");
