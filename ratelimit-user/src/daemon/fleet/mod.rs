@@ -23,7 +23,7 @@ use crate::{
     kernel::Ban,
     places::Instance,
     policy::OwnAddresses,
-    report::{BanRow, HostReport, InterfaceState, LinkStatus, Stats},
+    report::{BanRow, HostReport, InterfaceState, LinkStatus, Stats, text::printable},
     store::Changes,
     value::Source,
 };
@@ -107,8 +107,8 @@ impl Membership {
     pub fn attribute(&self, ban: BanRow) -> BanRow {
         match self.in_force.ban(ban.source, clock::now()) {
             Some(shared) => BanRow {
-                rule: Some(shared.rule.clone()),
-                shared_by: Some(shared.host.clone()),
+                rule: Some(printable(&shared.rule)),
+                shared_by: Some(printable(&shared.host)),
                 ..ban
             },
             None => ban,
