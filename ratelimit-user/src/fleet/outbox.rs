@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use ratelimit_common::time::SECOND;
+
 use super::{
     record::{Body, Edit, Key, SharedBan},
     replica::Replica,
@@ -12,7 +14,6 @@ pub const BANS_PER_SECOND: usize = 100;
 /// Of the whole fleet: well within what the kernel holds by default, beside a host's own.
 pub const MAX_SHARED_BANS: usize = 10_000;
 pub const MAX_WAITING: usize = 1_000;
-const SECOND: u64 = 1_000_000_000;
 
 #[derive(Default)]
 pub struct Outbox {
