@@ -18,7 +18,7 @@ pub struct RuleSlots {
 
 /// The names of the rules in force.
 #[derive(Clone, Default)]
-pub struct RuleNames(Arc<HashMap<RuleSlot, (RuleId, String)>>);
+pub struct RuleNames(Arc<HashMap<RuleSlot, (RuleId, Arc<str>)>>);
 
 impl RuleSlots {
     pub fn new(map: &MapData) -> Result<Self> {
@@ -74,20 +74,22 @@ fn padded(name: &str) -> [u8; 64] {
 
 impl RuleNames {
     pub fn new(policy: &Policy, ids: &[RuleId]) -> Self {
-        let named =
-            ids.iter().zip(&policy.rules).map(|(&id, rule)| (id.slot(), (id, rule.name.clone())));
+        let named = ids
+            .iter()
+            .zip(&policy.rules)
+            .map(|(&id, rule)| (id.slot(), (id, rule.name.as_str().into())));
         Self(Arc::new(named.collect()))
     }
 
-    pub fn of(&self, id: RuleId) -> Option<&str> {
-        self.0.get(&id.slot()).filter(|(holder, _)| *holder == id).map(|(_, name)| name.as_str())
+    pub fn of(&self, id: RuleId) -> Option<&Arc<str>> {
+        self.0.get(&id.slot()).filter(|(holder, _)| *holder == id).map(|(_, name)| name)
     }
 
     pub fn in_slot(&self, slot: RuleSlot) -> Option<&str> {
-        self.0.get(&slot).map(|(_, name)| name.as_str())
+        self.0.get(&slot).map(|(_, name)| &**name)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (RuleId, &str)> {
-        self.0.values().map(|(id, name)| (*id, name.as_str()))
+        self.0.values().map(|(id, name)| (*id, &**name))
     }
 }

@@ -93,7 +93,7 @@ impl<'a> Tally<'a> {
     pub fn finish(self, count: usize) -> (Top, Census) {
         let exact = !self.sources.has_forgotten();
         let rows = self.sources.into_entries().into_iter().map(|((source, rule), sent)| {
-            let rule = rule.map(|position| self.rules[usize::from(position)].name.clone());
+            let rule = rule.map(|position| self.rules[usize::from(position)].name.as_str().into());
             SourceRow {
                 source,
                 rule,

@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     net::{IpAddr, Ipv6Addr},
+    sync::Arc,
     time::Instant,
 };
 
@@ -52,7 +53,7 @@ pub struct Activity {
     pub taken: Instant,
     has_rates: bool,
     /// Each scan takes over its predecessor's numbers, so that their keys compare.
-    rules: HashMap<Option<String>, u32>,
+    rules: HashMap<Option<Arc<str>>, u32>,
     /// By key, which keeps each network together.
     entries: Vec<Entry>,
 }
@@ -90,7 +91,8 @@ impl Activity {
             let (prefix, rates) = (source.prefix_len(), Rates::default());
             Entry { address, prefix, ipv4, rule, reason, dropped, passed, rates }
         };
-        let mut entries: Vec<_> = rows.map(entry).collect();
+        let mut entries = Vec::with_capacity(rows.size_hint().1.unwrap_or(0));
+        entries.extend(rows.map(entry));
         entries.sort_unstable_by_key(Entry::key);
         // A source that leaves probation during the scan is in both tables.
         entries.dedup_by_key(|entry| entry.key());
@@ -178,7 +180,7 @@ mod tests {
     fn scan(earlier: Option<&Activity>, rows: &[(&str, &str, u64, u64)]) -> Activity {
         let rows = rows.iter().map(|&(source, rule, dropped, passed)| SourceRow {
             source: source.parse().unwrap(),
-            rule: Some(rule.to_owned()),
+            rule: Some(rule.into()),
             passed,
             dropped,
             reason: None,

@@ -26,7 +26,7 @@ pub struct Ban {
 
 impl Ban {
     pub(super) fn new(key: &SourceKey, ban: &BanRecord, names: &RuleNames) -> Self {
-        let rule = names.of(ban.rule).map(str::to_owned);
+        let rule = names.of(ban.rule).map(ToString::to_string);
         Self { source: network(key), rule, until: ban.until, dry: ban.dry_run != 0 }
     }
 }

@@ -55,7 +55,7 @@ impl Filter {
         let floods = self.bank().rules.iter().filter_map(|rule| {
             let state = self.state().rule(rule.id.slot());
             let name = names.of(rule.id).filter(|_| now < state.flood_until.get())?;
-            Some(Flood { rule: name.to_owned(), since: state.flood_since.get() })
+            Some(Flood { rule: name.to_string(), since: state.flood_since.get() })
         });
         floods.collect()
     }

@@ -127,7 +127,7 @@ impl Filter {
                 limits.then(|| self.tokens(meter, word, key.of_kind(kind), tier)).transpose()
             };
             rules.push(RuleView {
-                rule: name.to_owned(),
+                rule: name.to_string(),
                 from_matches: bank.without_from.contains(position)
                     || listing.from.contains(position),
                 source: network(&key),

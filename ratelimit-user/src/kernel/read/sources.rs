@@ -27,7 +27,7 @@ use crate::{
 pub struct SourceRow {
     pub source: IpNet,
     /// `None` for a denied or banned source.
-    pub rule: Option<String>,
+    pub rule: Option<Arc<str>>,
     pub passed: u64,
     /// With what a dry run would have dropped.
     pub dropped: u64,
@@ -84,7 +84,9 @@ impl Filter {
 impl Reader {
     /// Every source in every rule that is in force.
     pub fn sources(&self) -> Result<impl Iterator<Item = SourceRow> + use<>> {
-        let mut tiers = [Tier::Established, Tier::Probation].map(|tier| (tier, Vec::new()));
+        // Untouched capacity costs nothing, and growing would copy megabytes.
+        let mut tiers = [Tier::Established, Tier::Probation]
+            .map(|tier| (tier, Vec::with_capacity(self.sizes.of(tier) as usize)));
         for (tier, recorded) in &mut tiers {
             self.maps.records(*tier).scan(|key, record| {
                 if key.is(Kind::Source) {
@@ -106,7 +108,7 @@ impl Reader {
         Ok(recorded.chain(rest).filter_map(move |(key, sent)| {
             let rule = match key.rule() {
                 RuleId::NONE => None,
-                id => Some(names.of(id)?.to_owned()),
+                id => Some(names.of(id)?.clone()),
             };
             let (passed, Sent { dropped, last_drop, .. }) = (sent.passed(), sent);
             Some(SourceRow {

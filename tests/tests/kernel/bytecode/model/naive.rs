@@ -140,7 +140,8 @@ impl Model {
     }
 
     fn strike(&mut self, case: &Case, rule: &Rule, source: IpNet) {
-        let Some(ban) = rule.ban else { return };
+        // A gateway's drops count against nobody, so they cannot get its network banned either.
+        let Some(ban) = rule.ban.filter(|_| !case.is_gateway) else { return };
         let algorithm = value::Algorithm::FixedWindow;
         let quota =
             policy::Quota { algorithm, count: ban.after, period: ban.within, burst: ban.after };
@@ -148,10 +149,8 @@ impl Model {
         strikes.passed.push((case.now, 1));
         if !strikes.admits(1, case.now) {
             strikes.passed.clear();
-            if !case.is_gateway {
-                let end = case.now + ban.duration.as_nanos() as u64;
-                self.bans.insert(source, (end, case.policy.dry_run));
-            }
+            let end = case.now + ban.duration.as_nanos() as u64;
+            self.bans.insert(source, (end, case.policy.dry_run));
         }
     }
 
