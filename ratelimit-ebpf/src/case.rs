@@ -38,6 +38,8 @@ pub struct Case {
     pub is_settled: u8,
     /// That entry was a drop, so the source is known to be over its limit.
     pub was_dropped: u8,
+    /// Whatever then became of its record: an insert into an LRU can fail.
+    pub is_let_in: u8,
     pub on_probation: u8,
     connection: u8,
 }

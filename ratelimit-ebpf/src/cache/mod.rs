@@ -71,7 +71,7 @@ impl Slot {
 
     #[inline(always)]
     pub fn ignore_entry(&mut self) {
-        self.way = WAYS as u32;
+        self.way = self.way.max(WAYS as u32);
     }
 
     #[inline(always)]

@@ -34,7 +34,8 @@ pub fn look_up(case: &mut Case, bank: &Bank, from: &mut RuleSet) -> Listing {
         let class = ListClass::read(&words, at);
         if class.allowed_by != 0 {
             return Listing::Allowed;
-        } else if class.denied_by != 0 {
+        // Before it has a lease, the host cannot know which entries would cut it off.
+        } else if class.denied_by != 0 && !case.packet.service.is_dhcp_answer() {
             return Listing::Denied;
         }
         *from = from.combine(&ListClass::read_rules(&words, at), |a, b| a | b);

@@ -26,7 +26,7 @@ use crate::{
 #[inline(always)]
 pub fn decide(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
     let counter = by_policy(ctx, case, bank);
-    if case.has_hold != 0 {
+    if case.has_hold != 0 && !case.slot.is_unknown() {
         let effect = counters::effect(case.generation);
         remember(case, CounterId::new(counter.rule(), case.hold.verdict, effect));
     }

@@ -35,6 +35,7 @@ pub fn admit(
     rule: &Rule,
     named: bool,
 ) -> Option<(&'static Record, Tier)> {
+    case.is_let_in = 0;
     let state = maps::state()?;
     let rule_state = state.rule(rule.id.slot());
     let flood = case.clock.now < rule_state.flood_until.get();
@@ -67,6 +68,7 @@ pub fn admit(
 
 #[inline(always)]
 fn settle_in(case: &mut Case, flood: bool, budgeted: bool) -> Option<(&'static Record, Tier)> {
+    case.is_let_in = 1;
     // SAFETY: the pointer is valid for the call.
     unsafe { place_source(case, flood.into(), budgeted.into()) };
     records::find(case.key)

@@ -13,7 +13,13 @@ use ratelimit_common::{
     policy::{Control, Transport},
 };
 
-use super::{Headers, Service, cursor::Cursor, ip_len, network::IpHeader, transport::Ports};
+use super::{
+    Headers, Service,
+    cursor::Cursor,
+    ip_len,
+    network::IpHeader,
+    transport::{DHCP_CLIENT, Ports},
+};
 use crate::maps::setting;
 
 /// What is done with a frame. Each family gets its own copy of the code, with no merging of values.
@@ -67,9 +73,11 @@ impl<Ip: IpHeader> Plain<Ip> {
         ip_len(ctx, self.start.ip.claimed_len(), self.cursor.remaining())
     }
 
+    /// Whether it may be a reply or a DHCP answer, which a cached drop need not apply to.
     #[inline(always)]
-    pub fn may_be_reply(&self, control: &Control) -> bool {
-        unlikely(control.own_ports.get().contains(self.start.ports.destination()))
+    pub fn may_be_spared(&self, control: &Control) -> bool {
+        let port = self.start.ports.destination();
+        (unlikely(control.own_ports.get().contains(port)) || unlikely(port == DHCP_CLIENT))
             && matches!(self.start.ip.protocol(), Transport::TCP | Transport::UDP)
     }
 }

@@ -9,6 +9,7 @@ use super::cursor::{Cursor, number};
 
 const ICMP: u8 = IpProto::Icmp as u8;
 const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
+pub const DHCP_CLIENT: u16 = 68;
 const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
 
@@ -96,11 +97,16 @@ impl Service {
             && (self.is(Transport::TCP) || self.is(Transport::UDP))
     }
 
+    #[inline(always)]
+    pub fn is_dhcp_answer(&self) -> bool {
+        self.port == DHCP_CLIENT && self.source_port == 67 && self.is(Transport::UDP)
+    }
+
     /// DHCP answers and "packet too big" come from strangers, who are slow to repeat them.
     #[inline(always)]
     pub fn is_urgent(&self) -> bool {
         match (self.source_port, self.port) {
-            (67, 68) | (547, 546) => self.is(Transport::UDP),
+            (67, DHCP_CLIENT) | (547, 546) => self.is(Transport::UDP),
             (0x0304, _) => self.is(ICMP),
             (0x0200, _) => self.is(ICMPV6),
             _ => false,

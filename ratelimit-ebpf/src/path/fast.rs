@@ -32,7 +32,7 @@ impl Visitor for FastPath<'_> {
 
     #[inline(always)]
     fn plain(self, packet: Plain<impl IpHeader>) -> Option<u32> {
-        if unlikely(self.generation.has(Generation::TAP)) || packet.may_be_reply(self.control) {
+        if unlikely(self.generation.has(Generation::TAP)) || packet.may_be_spared(self.control) {
             return self.other();
         }
         let fingerprint = Fingerprint::of(&packet, self.control, self.generation);

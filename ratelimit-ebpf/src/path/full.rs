@@ -55,7 +55,8 @@ fn judge(ctx: &XdpContext, case: &mut Case) -> Option<CounterId> {
         }
     }
     let control = maps::control()?;
-    if unlikely(case.slot.is_unknown()) {
+    // The cache cannot tell a DHCP answer from its source's other packets, so it gets no slot.
+    if unlikely(case.slot.is_unknown()) && !case.packet.service.is_dhcp_answer() {
         let fingerprint = Fingerprint::of(&case.packet, control, case.generation);
         let entry;
         (case.slot, entry) = Slot::probe(fingerprint, case.packet.len, maps::cpu())?;

@@ -149,3 +149,15 @@ fn rules_keep_buckets_and_counters_when_they_move() {
     assert_eq!(passes(&mut rig), [3, 5]);
     assert_eq!(rig.counted(|_, _| true).0, 40);
 }
+
+#[test]
+fn a_list_lets_a_dhcp_answer_through_to_the_rules_and_nothing_else() {
+    let mut rig =
+        Rig::new(&format!("[default]\nrate = '1/min'\nburst = 3\n[deny]\nsources = ['{V4}']"));
+    let (answer, other) = (udp(V4).ports(67, 68), udp(V4).ports(68, 68));
+    let denied = Outcome::Dropped(Reason::Denied);
+    for expected in [Outcome::Passed, Outcome::Passed, Outcome::Passed, OVER_RATE] {
+        assert_eq!([&other, &udp(V4)].map(|it| rig.outcome(it)), [denied; 2]);
+        assert_eq!(rig.outcome(&answer), expected);
+    }
+}
