@@ -8,7 +8,7 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use ratelimit_common::{
-    meter::Cells,
+    meter::CellWords,
     outcome::Counter,
     policy::{self, Bank, Control, Generation, RuleName, RuleSlot, TableSlot},
     report::{Event, Sample},
@@ -35,9 +35,10 @@ static STATE: Mapped<State> = Array::new();
 pub static SOURCES: Table<Record> = Table::new();
 #[btf_map]
 pub static PROBATION: Table<Record> = Table::new();
-/// By tier. Empty until a limit uses a sliding window.
+/// By tier. Empty until a limit uses a sliding window. The value must not be a struct, or
+/// Linux 6.1 refuses a map that was made without BTF.
 #[btf_map]
-pub static CELLS: ArrayOfMaps<Table<Cells>, 2> = ArrayOfMaps::new();
+pub static CELLS: ArrayOfMaps<Table<CellWords>, 2> = ArrayOfMaps::new();
 #[btf_map]
 pub static BANS: Table<BanRecord> = Table::new();
 #[btf_map]

@@ -8,7 +8,7 @@ mod sliding_window;
 pub use bucket::Bucket;
 use bytemuck::{Pod, Zeroable};
 pub use fixed_window::FixedWindow;
-pub use sliding_window::{Cells, SlidingWindow};
+pub use sliding_window::{CellWords, Cells, SlidingWindow};
 
 use crate::hash::mix;
 

@@ -1,7 +1,7 @@
 //! A window that moves in steps of a tenth. Any interval of its length touches at most eleven
 //! steps, so the current step and the ten before it may hold the count between them.
 
-use bytemuck::Zeroable;
+use bytemuck::{TransparentWrapper, Zeroable};
 
 use super::{Meter, Wait};
 use crate::{opaque::opaque, shared::Word, time::Moment};
@@ -12,9 +12,11 @@ const CELLS: usize = STEPS as usize + 1;
 const COUNT_BITS: u32 = 40;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 
-#[repr(C)]
-#[derive(Zeroable)]
-pub struct Cells(pub [Word; CELLS]);
+pub type CellWords = [Word; CELLS];
+
+#[repr(transparent)]
+#[derive(Zeroable, TransparentWrapper)]
+pub struct Cells(pub CellWords);
 
 #[derive(Clone, Copy)]
 pub struct SlidingWindow<'a>(pub &'a Meter);

@@ -2,6 +2,7 @@
 
 use core::intrinsics::likely;
 
+use bytemuck::TransparentWrapper;
 use ratelimit_common::{
     meter::{Algorithm, Bucket, Cells, FixedWindow, Meter, SlidingWindow, Wait},
     shared::Word,
@@ -123,8 +124,9 @@ pub unsafe extern "C" fn charge_window(
 #[inline(always)]
 fn cells(key: SourceKey, tier: Tier) -> Option<&'static Cells> {
     let table = CELLS.get(tier as u32)?;
-    maps::find(table, key).or_else(|| {
+    let words = maps::find(table, key).or_else(|| {
         maps::insert(table, key, maps::find(CELLS.get(Tier::Probation as u32)?, key));
         maps::find(table, key)
-    })
+    });
+    words.map(Cells::wrap_ref)
 }
