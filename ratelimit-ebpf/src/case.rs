@@ -13,6 +13,7 @@ use crate::{
     clock::Clock,
     maps,
     packet::{Packet, own_connection::is_own_connection},
+    report::log::Line,
 };
 
 /// Lives in a per-CPU map, because all functions of a call chain share 512 bytes of stack.
@@ -27,6 +28,7 @@ pub struct Case {
     pub hold: Hold,
     /// Whose record the verdict belongs to.
     pub key: SourceKey,
+    pub line: Line,
     /// The first override that covers the source.
     pub overrides: u32,
     /// The first rule that matches, and the first that is not dry.

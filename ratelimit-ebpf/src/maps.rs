@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE, BPF_NOEXIST},
-    btf_maps::{Array, ArrayOfMaps, LruHashMap, PerCpuArray, RingBuf},
+    btf_maps::{Array, ArrayOfMaps, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
     helpers::bpf_get_smp_processor_id,
     macros::btf_map,
 };
@@ -61,6 +61,8 @@ pub static EVENTS: RingBuf<Event, { 64 << 10 }> = RingBuf::new();
 /// Empty unless somebody is capturing.
 #[btf_map]
 pub static TAP: ArrayOfMaps<RingBuf<Sample, { 64 << 10 }>, 1> = ArrayOfMaps::new();
+#[btf_map]
+pub static LOGGER: ProgramArray<1> = ProgramArray::new();
 #[btf_map]
 static SCENE: Mapped<Scene> = Array::new();
 

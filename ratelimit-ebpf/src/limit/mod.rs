@@ -23,7 +23,7 @@ use crate::{
     case::Case,
     decide::bans::strike,
     maps::{self, Words},
-    report::log::log_limited,
+    report::log,
 };
 
 #[inline(always)]
@@ -86,7 +86,7 @@ pub fn apply(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> V
         case.has_hold = 0;
         return Verdict::PASS;
     } else {
-        note_drop(case, record, verdict);
+        note_drop(case, bank, record, verdict);
         if bans && verdict.is_by_own_limit() {
             // Each of these drops counts towards the ban, so none may be cached.
             case.has_hold = 0;
@@ -170,11 +170,10 @@ fn hold_if_spent(case: &mut Case, meter: &Meter, record: &Record) {
 }
 
 #[inline(always)]
-fn note_drop(case: &Case, record: &Record, verdict: Verdict) {
+fn note_drop(case: &mut Case, bank: &Bank, record: &Record, verdict: Verdict) {
     record.dropped.add(1);
     record.last_drop.update(verdict);
     if verdict.is_by_own_limit() && unlikely(record.starts_being_limited(case.clock.now)) {
-        // SAFETY: the pointer is valid for the call.
-        unsafe { log_limited(case) };
+        log::note_limited(case, bank);
     }
 }

@@ -13,6 +13,7 @@ use crate::{
         network::IpHeader,
         plain::{self, Plain, Visitor},
     },
+    report::log,
 };
 
 #[inline(always)]
@@ -53,6 +54,7 @@ impl FastPath<'_> {
     #[inline(always)]
     fn hand_on(self, Slot { tag, set, way }: Slot) -> Option<u32> {
         // SAFETY: the context is the kernel's.
-        Some(unsafe { filter_fully(self.ctx.ctx, self.generation.0, tag, set, way) })
+        let marked = unsafe { filter_fully(self.ctx.ctx, self.generation.0, tag, set, way) };
+        Some(log::finish(self.ctx, marked))
     }
 }

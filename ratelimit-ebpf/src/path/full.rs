@@ -18,10 +18,11 @@ use crate::{
     decide::decide,
     maps,
     packet::Parsed,
-    report::{counters, tap},
+    report::{counters, log, tap},
 };
 
-/// The last three arguments are the [`Slot`] in which the cache had no verdict.
+/// The last three arguments are the [`Slot`] in which the cache had no verdict. The result
+/// is for [`log::finish`].
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub unsafe extern "C" fn filter_fully(
@@ -37,7 +38,7 @@ pub unsafe extern "C" fn filter_fully(
     if unlikely(case.generation.has(Generation::TAP)) {
         tap::offer(ctx, counter, &case.packet);
     }
-    conclude(maps::cpu(), counter, case.packet.len)
+    log::mark(&mut case.line, conclude(maps::cpu(), counter, case.packet.len))
 }
 
 #[inline(always)]

@@ -1,38 +1,80 @@
 //! Log lines, at a bounded rate.
+//!
+//! They are written by a second program, which the filter ends in by a tail call. In one program
+//! with the filter, aya-log's code makes some verifiers take thirty times as long.
 
+use aya_ebpf::{bindings::xdp_action, macros::xdp, programs::XdpContext};
 use aya_log_ebpf::info;
-use ratelimit_common::{address::Family, meter::Bucket};
+use ratelimit_common::{
+    address::{Address, Family},
+    meter::Bucket,
+    policy::Bank,
+    state::SourceKey,
+};
 
 use crate::{
     case::Case,
-    maps::{self, NAMES},
+    maps::{self, LOGGER, NAMES},
 };
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub unsafe extern "C" fn log_limited(case: *const Case) -> u32 {
-    // SAFETY: the verifier lets only null or a whole `Case` in.
-    let case = unsafe { case.as_ref() };
-    case.and_then(write_line).is_some().into()
+/// Added to an action when the packet leaves a line to write.
+const HAS_LINE: u32 = 1 << 8;
+
+#[repr(C)]
+pub struct Line {
+    limited: SourceKey,
+    action: u32,
+    is_due: u32,
+}
+
+/// Notes that the case's source has started to be limited, if the budget allows a line.
+#[inline(always)]
+pub fn note_limited(case: &mut Case, bank: &Bank) {
+    let Some(state) = maps::state() else { return };
+    if Bucket(&bank.log_budget).take(&state.log_budget, 1, case.clock.now).is_ok() {
+        (case.line.limited, case.line.is_due) = (case.key, 1);
+    } else {
+        state.lines_left_out.add(1);
+    }
+}
+
+/// The action in the form that [`finish`] takes.
+#[inline(always)]
+pub fn mark(line: &mut Line, action: u32) -> u32 {
+    if core::intrinsics::likely(line.is_due == 0) {
+        return action;
+    }
+    (line.action, line.is_due) = (action, 0);
+    action | HAS_LINE
+}
+
+/// Only the outermost function may make the call. It fails when no daemon runs to read the line.
+#[inline(always)]
+pub fn finish(ctx: &XdpContext, marked: u32) -> u32 {
+    if core::intrinsics::unlikely(marked & HAS_LINE != 0) {
+        // SAFETY: nothing here needs dropping when the call does not return.
+        unsafe { LOGGER.tail_call(ctx, 0) };
+    }
+    marked & !HAS_LINE
+}
+
+#[xdp(frags)]
+pub fn ratelimit_log(_: XdpContext) -> u32 {
+    let Some(Case { line, .. }) = maps::case() else { return xdp_action::XDP_PASS };
+    write(&line.limited);
+    line.action
 }
 
 #[inline(always)]
-fn write_line(case: &Case) -> Option<()> {
-    let state = maps::state()?;
-    let budget = Bucket(&maps::bank(case.generation)?.log_budget);
-    if budget.take(&state.log_budget, 1, case.clock.now).is_err() {
-        state.lines_left_out.add(1);
-        return None;
-    }
-    let name = &NAMES.get(case.key.rule().slot().0.into())?.name;
+fn write(key: &SourceKey) -> Option<()> {
+    let name = &NAMES.get(key.rule().slot().0.into())?.name;
     // SAFETY: the daemon writes only UTF-8 and NULs, and the bytes are merely copied here.
     let name = unsafe { core::str::from_utf8_unchecked(name) };
-    let (address, prefix) = (case.key.address(), case.key.prefix());
-    if case.key.family() == Family::IPV4 {
-        let address = (address.high >> 32) as u32;
-        info!((), "{:i}/{} is over its limit in rule {}", address, prefix, name);
+    let (Address { high, low }, prefix) = (key.address(), key.prefix());
+    if key.family() == Family::IPV4 {
+        info!((), "{:i}/{} is over its limit in rule {}", (high >> 32) as u32, prefix, name);
     } else {
-        let address: [u8; 16] = bytemuck::cast([address.high.to_be(), address.low.to_be()]);
+        let address: [u8; 16] = bytemuck::cast([high.to_be(), low.to_be()]);
         info!((), "{:i}/{} is over its limit in rule {}", address, prefix, name);
     }
     Some(())

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::{Context, Result};
 use aya::{
     Ebpf,
+    maps::ProgramArray,
     programs::{ProgramFd, Xdp},
 };
 use aya_log::EbpfLogger;
@@ -24,9 +25,15 @@ pub struct Program {
 
 impl Program {
     pub(super) fn load(mut ebpf: Ebpf) -> Result<Self> {
-        let xdp: &mut Xdp = ebpf.program_mut("ratelimit").context("no XDP program")?.try_into()?;
-        xdp.load().context("the kernel refused the XDP program")?;
-        let fd = xdp.fd()?.try_clone()?;
+        let mut load = |name| -> Result<ProgramFd> {
+            let xdp: &mut Xdp = ebpf.program_mut(name).context("no XDP program")?.try_into()?;
+            xdp.load().context("the kernel refused the XDP program")?;
+            Ok(xdp.fd()?.try_clone()?)
+        };
+        let (fd, logger) = (load("ratelimit")?, load("ratelimit_log")?);
+        // The kernel empties this map when the daemon's handle closes.
+        ProgramArray::try_from(ebpf.map_mut("LOGGER").context("no map for the logger")?)?
+            .set(0, &logger, 0)?;
         Ok(Self { ebpf, fd })
     }
 
