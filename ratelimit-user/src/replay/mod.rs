@@ -1,14 +1,15 @@
 //! Runs a capture through the real program, which is attached to nothing.
 
+mod batch;
 mod report;
 mod tally;
 
-use std::time::Duration;
+use std::{mem, sync::mpsc, thread, time::Duration};
 
 use anyhow::Result;
 
 pub use self::report::Replay;
-use self::tally::Tally;
+use self::{batch::Batch, tally::Tally};
 use crate::{
     config::Config,
     kernel::{Arrival, Simulation},
@@ -18,6 +19,8 @@ use crate::{
     report::Stats,
     store::Changes,
 };
+
+const QUEUED_BATCHES: usize = 8;
 
 /// Reports on the `count` sources with the most drops.
 pub fn replay(recording: &Recording, config: &Config, count: usize) -> Result<Replay> {
@@ -35,15 +38,36 @@ pub fn replay(recording: &Recording, config: &Config, count: usize) -> Result<Re
     drop(lists);
 
     let mut tally = Tally::new(&policy);
-    let capture = recording.play("Replaying", |received| {
-        let judgement = simulation.judge(Arrival {
-            frame: &received.packet.frame,
-            frame_len: received.len.saturating_add(ETHERNET_LEN as u32),
-            at: received.at,
-            own_connection: received.reply,
-        })?;
-        tally.add(received.packet.headers.source, judgement);
-        Ok(())
+    // The system call for a packet takes longer than reading it, so the two get a thread each.
+    let capture = thread::scope(|scope| {
+        let (sender, batches) = mpsc::sync_channel::<Batch>(QUEUED_BATCHES);
+        let judge = scope.spawn(|| -> Result<()> {
+            for batch in batches {
+                for (source, arrival) in batch.iter() {
+                    tally.add(source, simulation.judge(arrival)?);
+                }
+            }
+            Ok(())
+        });
+        let mut batch = Batch::default();
+        let capture = recording.play("Replaying", |received| {
+            let arrival = Arrival {
+                frame: &received.packet.frame,
+                frame_len: received.len.saturating_add(ETHERNET_LEN as u32),
+                at: received.at,
+                own_connection: received.reply,
+            };
+            batch.push(received.packet.headers.source, arrival);
+            if batch.is_full() {
+                sender.send(mem::take(&mut batch))?;
+            }
+            Ok(())
+        });
+        // Sending fails only if the judge has, and its error is the one to report.
+        let _ = sender.send(batch);
+        drop(sender);
+        judge.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        capture
     })?;
 
     let stats = Stats::new(policy.rules.iter().map(|rule| &rule.name), []).with(

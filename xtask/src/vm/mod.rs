@@ -38,6 +38,11 @@ echo $? >/dev/vport0p2
 poweroff -f
 ";
 
+/// Linux patches its own code behind a breakpoint, as when an XDP program is attached. Under
+/// emulation the other CPU can still see the breakpoint once it is gone, and the kernel panics.
+const STALE_BREAKPOINT: &str = "int3: 0000";
+const BOOTS: usize = 3;
+
 pub struct Guest<'a> {
     host: &'a Host,
     kernel: Kernel,
@@ -70,15 +75,21 @@ impl<'a> Guest<'a> {
         self.files.script("main", main)?;
         self.files.pack(&scratch.path().join("initramfs"))?;
 
-        let qemu = qemu::command(self.host)?
-            .args(MACHINE.split_whitespace())
-            .args(["-append", KERNEL_ARGUMENTS, "-initrd", "initramfs", "-kernel"])
-            .arg(self.kernel.image());
-        eprintln!("Booting Linux {}", self.kernel.release);
-        // At the end of its input QEMU closes the port, and the guest's next write would block.
-        let (input, _kept_open) = io::pipe()?;
-        Command::from(qemu).stdin(input).status()?;
         let read = |name| fs::read_to_string(scratch.path().join(name)).unwrap_or_default();
+        for _ in 0..BOOTS {
+            let qemu = qemu::command(self.host)?
+                .args(MACHINE.split_whitespace())
+                .args(["-append", KERNEL_ARGUMENTS, "-initrd", "initramfs", "-kernel"])
+                .arg(self.kernel.image());
+            eprintln!("Booting Linux {}", self.kernel.release);
+            // At the end of its input QEMU closes the port, and the guest's next write would block.
+            let (input, _kept_open) = io::pipe()?;
+            Command::from(qemu).stdin(input).status()?;
+            if !read("console").contains(STALE_BREAKPOINT) {
+                break;
+            }
+            eprintln!("The guest's kernel ran into its own breakpoint, and all is run again");
+        }
         let console = || format!("the guest did not finish; its console:\n{}", read("console"));
         read("code").trim().parse().ok().with_context(console)
     }

@@ -26,7 +26,10 @@ fn assert_refused(outcome: &Outcome, words: &[&str]) {
 fn run_as(bed: &Testbed, user: u32, groups: &[u32], arguments: &str) -> Outcome {
     const COPY: &str = "/run/ratelimit-copy";
     let binary = bed.limiter().command("").get_program().to_owned();
-    bed.server.run(|| Ok(fs::exists(COPY)? || fs::copy(binary, COPY)? > 0)).unwrap();
+    // Were the copy open here, another test's fork would inherit it, and it could not be run.
+    if !bed.server.run(|| Ok(fs::exists(COPY)?)).unwrap() {
+        ratelimit_tests::output_of(bed.server.command("cp").arg(binary).arg(COPY)).unwrap();
+    }
     let groups: Vec<_> = groups.iter().copied().map(Gid::from_raw).collect();
     let become_user = move || -> io::Result<()> {
         setgroups(&groups)?;
