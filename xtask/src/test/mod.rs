@@ -45,7 +45,8 @@ pub fn in_guests(host: &Host, kernels: &[Series], filter: Option<&str>) -> Resul
     let test = built.tests().find(|test| needs_root(host, test) && test.name() == "kernel");
     let test = test.context("cargo built no `kernel` tests")?;
     let filter = shlex::try_join(filter)?;
-    let command = format!("kernel-tests --include-ignored {ROOT_TEST_THREADS} {filter}");
+    // Attaching on one emulated CPU while the other runs a program can crash the guest.
+    let command = format!("kernel-tests --include-ignored --test-threads=1 {filter}");
 
     let mut failed = Vec::new();
     for &series in kernels {

@@ -21,7 +21,7 @@ const MODULES: [&str; 8] =
     ["virtio_pci", "virtio_console", "virtio_net", "veth", "tun", "dummy", "8021q", "wireguard"];
 
 /// eth0 and eth1 are the two ends of one cable, which leads nowhere else.
-const MACHINE: &str = "-accel tcg -smp 2 -m 2G -nodefaults -display none -no-reboot \
+const MACHINE: &str = "-smp 2 -m 2G -nodefaults -display none -no-reboot \
     -device virtio-serial-pci -serial file:console \
     -chardev stdio,id=output -device virtserialport,chardev=output,nr=1 \
     -chardev file,id=code,path=code -device virtserialport,chardev=code,nr=2 \
@@ -41,7 +41,8 @@ poweroff -f
 /// Linux patches its own code behind a breakpoint, as when an XDP program is attached. Under
 /// emulation the other CPU can still see the breakpoint once it is gone, and the kernel panics.
 const STALE_BREAKPOINT: &str = "int3: 0000";
-const BOOTS: usize = 3;
+/// For each boot in turn. The last is slower, but cannot meet a stale breakpoint.
+const ACCELERATORS: [&str; 3] = ["tcg", "tcg", "tcg,thread=single"];
 
 pub struct Guest<'a> {
     host: &'a Host,
@@ -76,8 +77,9 @@ impl<'a> Guest<'a> {
         self.files.pack(&scratch.path().join("initramfs"))?;
 
         let read = |name| fs::read_to_string(scratch.path().join(name)).unwrap_or_default();
-        for _ in 0..BOOTS {
+        for accelerator in ACCELERATORS {
             let qemu = qemu::command(self.host)?
+                .args(["-accel", accelerator])
                 .args(MACHINE.split_whitespace())
                 .args(["-append", KERNEL_ARGUMENTS, "-initrd", "initramfs", "-kernel"])
                 .arg(self.kernel.image());
