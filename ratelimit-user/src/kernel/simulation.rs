@@ -9,8 +9,6 @@ use crate::{
     policy::{Lists, Policy},
 };
 
-const XDP_DROP: u32 = 1;
-
 pub struct Simulation {
     /// Its counters and sources tell what became of the packets.
     pub filter: Filter,
@@ -56,21 +54,16 @@ impl Simulation {
     }
 
     pub fn judge(&mut self, arrival: Arrival) -> Result<Judgement> {
-        self.drops(arrival)?;
-        let counter = self.scene[0].counter.get();
-        Ok(Judgement {
-            rule: self.positions[usize::from(counter.rule().0)],
-            outcome: counter.outcome(),
-        })
-    }
-
-    /// Tells whether the program drops it.
-    pub fn drops(&mut self, arrival: Arrival) -> Result<bool> {
         let scene = &self.scene[0];
         scene.now.set(arrival.at);
         scene.frame_len.set(arrival.frame_len);
         scene.own_connection.set(arrival.own_connection.into());
-        let action = sys::test_run(self.program.fd(), arrival.frame);
-        Ok(action.context("the kernel refused to run the program")? == XDP_DROP)
+        sys::test_run(self.program.fd(), arrival.frame)
+            .context("the kernel refused to run the program")?;
+        let counter = scene.counter.get();
+        Ok(Judgement {
+            rule: self.positions[usize::from(counter.rule().0)],
+            outcome: counter.outcome(),
+        })
     }
 }

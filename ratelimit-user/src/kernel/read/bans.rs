@@ -6,6 +6,7 @@ use ratelimit_common::{
     address::Family,
     policy::{Generation, RuleId},
     state::{BanRecord, SourceKey},
+    time::SECOND,
 };
 
 use super::network;
@@ -49,7 +50,6 @@ impl Filter {
 
     /// Bans and frees exactly these networks on behalf of no rule.
     pub fn change_bans(&mut self, impose: &[(IpNet, Moment)], lift: &[IpNet]) -> Result<()> {
-        const SECOND: u64 = 1_000_000_000;
         let key = |net: &IpNet| {
             SourceKey::new(
                 RuleId::NONE,
