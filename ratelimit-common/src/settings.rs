@@ -18,7 +18,8 @@ pub struct Settings {
     pub simulated: u32,
 }
 
-/// The circumstances of the next simulated packet.
+/// A simulated packet and its circumstances. The filter sees the first scene of the map; the
+/// others wait for the feeder.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Scene {
@@ -27,4 +28,23 @@ pub struct Scene {
     pub own_connection: Shared<u32>,
     /// Written by the program: where it counted the packet.
     pub counter: Shared<CounterId>,
+    /// Zero ends a batch that is not full.
+    pub head_len: Shared<u16>,
+    /// The start of the frame.
+    pub head: [u8; Scene::LONGEST_HEAD],
+}
+
+impl Scene {
+    /// The kernel allows a run 33 tail calls, and a packet that is logged takes two.
+    pub const BATCH: u32 = 16;
+    /// Fits the one buffer of a test run, and keeps a scene within a page.
+    pub const LONGEST_HEAD: usize = 3072;
+}
+
+/// The slots of the map of programs.
+#[repr(u32)]
+pub enum Callee {
+    Logger,
+    /// Only in a simulation.
+    Filter,
 }

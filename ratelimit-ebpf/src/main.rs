@@ -13,6 +13,7 @@ mod cache;
 mod case;
 mod clock;
 mod decide;
+mod feeder;
 mod limit;
 mod maps;
 mod packet;

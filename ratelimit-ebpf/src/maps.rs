@@ -62,9 +62,9 @@ pub static EVENTS: RingBuf<Event, { 64 << 10 }> = RingBuf::new();
 #[btf_map]
 pub static TAP: ArrayOfMaps<RingBuf<Sample, { 64 << 10 }>, 1> = ArrayOfMaps::new();
 #[btf_map]
-pub static LOGGER: ProgramArray<1> = ProgramArray::new();
+pub static CALLEES: ProgramArray<2> = ProgramArray::new();
 #[btf_map]
-static SCENE: Mapped<Scene> = Array::new();
+pub static SCENE: Mapped<Scene> = Array::new();
 
 #[unsafe(no_mangle)]
 pub static SETTINGS: Settings = Settings {

@@ -9,12 +9,13 @@ use ratelimit_common::{
     address::{Address, Family},
     meter::Bucket,
     policy::Bank,
+    settings::Callee,
     state::SourceKey,
 };
 
 use crate::{
     case::Case,
-    maps::{self, LOGGER, NAMES},
+    maps::{self, CALLEES, NAMES},
 };
 
 /// Added to an action when the packet leaves a line to write.
@@ -53,7 +54,7 @@ pub fn mark(line: &mut Line, action: u32) -> u32 {
 pub fn finish(ctx: &XdpContext, marked: u32) -> u32 {
     if core::intrinsics::unlikely(marked & HAS_LINE != 0) {
         // SAFETY: nothing here needs dropping when the call does not return.
-        unsafe { LOGGER.tail_call(ctx, 0) };
+        unsafe { CALLEES.tail_call(ctx, Callee::Logger as u32) };
     }
     marked & !HAS_LINE
 }

@@ -13,7 +13,7 @@ use aya::{
 use aya_obj::generated::bpf_map_type;
 use ratelimit_common::{
     outcome::CounterId,
-    settings::Settings,
+    settings::{Scene, Settings},
     state::{BanRecord, Record, Tally, Tier},
 };
 
@@ -118,6 +118,7 @@ pub fn instantiate(
         .map_max_entries("SIEVE", sizes.sieve_lines())
         .map_max_entries("CACHE", sizes.cpus * sizes.cache_sets_per_cpu())
         .map_max_entries("CACHE_KEYS", sizes.cpus * sizes.cache_sets_per_cpu())
+        .map_max_entries("SCENE", if sizes.simulated { 1 + Scene::BATCH } else { 1 })
         .map_max_entries("COUNTERS", sizes.cpus * CounterId::PER_CPU);
     if let Some(pins) = pins {
         for name in SHARED {

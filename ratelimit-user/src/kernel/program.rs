@@ -9,6 +9,7 @@ use aya::{
     programs::{ProgramFd, Xdp},
 };
 use aya_log::EbpfLogger;
+use ratelimit_common::settings::Callee;
 
 /// What a packet starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,16 +26,16 @@ pub struct Program {
 
 impl Program {
     pub(super) fn load(mut ebpf: Ebpf) -> Result<Self> {
-        let mut load = |name| -> Result<ProgramFd> {
-            let xdp: &mut Xdp = ebpf.program_mut(name).context("no XDP program")?.try_into()?;
-            xdp.load().context("the kernel refused the XDP program")?;
-            Ok(xdp.fd()?.try_clone()?)
-        };
-        let (fd, logger) = (load("ratelimit")?, load("ratelimit_log")?);
-        // The kernel empties this map when the daemon's handle closes.
-        ProgramArray::try_from(ebpf.map_mut("LOGGER").context("no map for the logger")?)?
-            .set(0, &logger, 0)?;
+        let (fd, logger) = (verify(&mut ebpf, "ratelimit")?, verify(&mut ebpf, "ratelimit_log")?);
+        set_callee(&mut ebpf, Callee::Logger, &logger)?;
         Ok(Self { ebpf, fd })
+    }
+
+    /// Puts the feeder in front of a simulated filter.
+    pub(super) fn behind_feeder(self) -> Result<Self> {
+        let Self { mut ebpf, fd } = self;
+        set_callee(&mut ebpf, Callee::Filter, &fd)?;
+        Ok(Self { fd: verify(&mut ebpf, "ratelimit_feed")?, ebpf })
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -46,6 +47,18 @@ impl Program {
         EbpfLogger::init_with_logger(&mut self.ebpf, KernelLog)
             .context("cannot read the program's log")
     }
+}
+
+fn verify(ebpf: &mut Ebpf, name: &str) -> Result<ProgramFd> {
+    let xdp: &mut Xdp = ebpf.program_mut(name).context("no XDP program")?.try_into()?;
+    xdp.load().context("the kernel refused the XDP program")?;
+    Ok(xdp.fd()?.try_clone()?)
+}
+
+/// The kernel empties this map when the daemon's handle closes.
+fn set_callee(ebpf: &mut Ebpf, slot: Callee, program: &ProgramFd) -> Result<()> {
+    let map = ebpf.map_mut("CALLEES").context("no map of programs")?;
+    Ok(ProgramArray::try_from(map)?.set(slot as u32, program, 0)?)
 }
 
 /// Passes the program's lines on to the daemon's log.

@@ -1,6 +1,8 @@
 //! The real program, attached to nothing, on a clock that the caller sets.
 
-use anyhow::{Context, Result};
+use std::mem::offset_of;
+
+use anyhow::{Context, Result, ensure};
 use ratelimit_common::{outcome::Outcome, policy::RuleSlot, settings::Scene};
 
 use super::{Filter, Framing, Options, Program, mapped::Mapped, sys};
@@ -12,8 +14,8 @@ use crate::{
 pub struct Simulation {
     /// Its counters and sources tell what became of the packets.
     pub filter: Filter,
-    program: Program,
-    scene: Mapped<Scene>,
+    feeder: Program,
+    scenes: Mapped<Scene>,
     /// Positions in the policy's rules, by slot.
     positions: Vec<Option<usize>>,
 }
@@ -43,27 +45,47 @@ impl Simulation {
         let mut filter = Filter::open(None, Options { max_sources, simulated: true })?;
         let prepared = filter.prepare(policy, Some(lists))?;
         filter.apply(prepared)?;
-        let program = filter.load("replay", Framing::Ethernet)?;
+        let feeder = filter.load("replay", Framing::Ethernet)?.behind_feeder()?;
         let names = filter.names();
         let position = |slot| {
             let name = names.in_slot(RuleSlot(slot))?;
             policy.rules.iter().position(|rule| rule.name == name)
         };
         let positions = (0..RuleSlot::COUNT).map(position).collect();
-        Ok(Self { scene: Mapped::new(&filter.maps.scene)?, filter, program, positions })
+        Ok(Self { scenes: Mapped::new(&filter.maps.scene)?, filter, feeder, positions })
     }
 
-    pub fn judge(&mut self, arrival: Arrival) -> Result<Judgement> {
-        let scene = &self.scene[0];
-        scene.now.set(arrival.at);
-        scene.frame_len.set(arrival.frame_len);
-        scene.own_connection.set(arrival.own_connection.into());
-        sys::test_run(self.program.fd(), arrival.frame)
-            .context("the kernel refused to run the program")?;
-        let counter = scene.counter.get();
-        Ok(Judgement {
-            rule: self.positions[usize::from(counter.rule().0)],
-            outcome: counter.outcome(),
-        })
+    /// Judges the packets in their order.
+    pub fn judge(&mut self, arrivals: &[Arrival]) -> Result<Vec<Judgement>> {
+        let mut judgements = Vec::with_capacity(arrivals.len());
+        for batch in arrivals.chunks(Scene::BATCH as usize) {
+            self.queue(batch)?;
+            let judged = sys::test_run(self.feeder.fd(), &[0; libc::ETH_HLEN as usize])
+                .context("the kernel refused to run the program")?;
+            ensure!(judged as usize == batch.len(), "the kernel refused a frame");
+            judgements.extend(self.scenes[1..=batch.len()].iter().map(|scene| {
+                let counter = scene.counter.get();
+                let rule = self.positions[usize::from(counter.rule().0)];
+                Judgement { rule, outcome: counter.outcome() }
+            }));
+        }
+        Ok(judgements)
+    }
+
+    fn queue(&mut self, batch: &[Arrival]) -> Result<()> {
+        for (place, arrival) in (1..).zip(batch) {
+            ensure!(arrival.frame.len() <= Scene::LONGEST_HEAD, "a frame's headers are too long");
+            let head = place * size_of::<Scene>() + offset_of!(Scene, head);
+            self.scenes.write_bytes(head, arrival.frame);
+            let scene = &self.scenes[place];
+            scene.head_len.set(arrival.frame.len() as u16);
+            scene.now.set(arrival.at);
+            scene.frame_len.set(arrival.frame_len);
+            scene.own_connection.set(arrival.own_connection.into());
+        }
+        if let Some(end) = self.scenes.get(1 + batch.len()) {
+            end.head_len.set(0);
+        }
+        Ok(())
     }
 }

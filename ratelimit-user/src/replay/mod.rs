@@ -38,13 +38,14 @@ pub fn replay(recording: &Recording, config: &Config, count: usize) -> Result<Re
     drop(lists);
 
     let mut tally = Tally::new(&policy);
-    // The system call for a packet takes longer than reading it, so the two get a thread each.
+    // Judging a packet takes about as long as reading it, so the two get a thread each.
     let capture = thread::scope(|scope| {
         let (sender, batches) = mpsc::sync_channel::<Batch>(QUEUED_BATCHES);
         let judge = scope.spawn(|| -> Result<()> {
             for batch in batches {
-                for (source, arrival) in batch.iter() {
-                    tally.add(source, simulation.judge(arrival)?);
+                let (sources, arrivals): (Vec<_>, Vec<_>) = batch.iter().unzip();
+                for (source, judgement) in sources.into_iter().zip(simulation.judge(&arrivals)?) {
+                    tally.add(source, judgement);
                 }
             }
             Ok(())

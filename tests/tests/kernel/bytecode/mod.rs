@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod bans;
+mod batches;
 mod chart;
 mod headers;
 mod limits;

@@ -71,7 +71,7 @@ impl Rig {
             at: Moment(self.now),
             own_connection: self.own_connection,
         };
-        self.simulation.judge(arrival).unwrap().outcome
+        self.simulation.judge(&[arrival]).unwrap()[0].outcome
     }
 
     pub fn outcome(&mut self, packet: &Packet) -> Outcome {
