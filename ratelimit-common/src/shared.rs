@@ -96,4 +96,11 @@ impl Word {
         }
         false
     }
+
+    /// Sets bit `index % 64`.
+    #[inline(always)]
+    pub fn set_bit(&self, index: u32) {
+        let bit = 1 << (index % 64);
+        self.change(|bits| (bits & bit == 0).then_some(bits | bit));
+    }
 }

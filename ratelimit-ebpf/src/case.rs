@@ -2,8 +2,8 @@
 
 use aya_ebpf::bindings::xdp_md;
 use ratelimit_common::{
-    outcome::{CounterId, Verdict},
-    policy::Generation,
+    outcome::{CounterId, Effect, Verdict},
+    policy::{Generation, RuleSlot},
     state::{SourceKey, Tier},
     time::Moment,
 };
@@ -12,7 +12,7 @@ use crate::{
     cache::{Slot, fill::Hold},
     clock::Clock,
     maps,
-    packet::{Packet, own_connection::is_own_connection},
+    packet::{Headers, Packet, own_connection::is_own_connection},
     report::log::Line,
 };
 
@@ -42,6 +42,8 @@ pub struct Case {
     pub was_dropped: u8,
     /// Whatever then became of its record: an insert into an LRU can fail.
     pub is_let_in: u8,
+    /// Its source has that [`Standing`](ratelimit_common::policy::Standing).
+    pub is_expected: u8,
     pub on_probation: u8,
     connection: u8,
 }
@@ -68,6 +70,13 @@ impl Case {
         hold.verdict
     }
 
+    /// Where an enforcing rule's verdict is counted.
+    #[inline(always)]
+    pub fn counter(&self, rule: RuleSlot, verdict: Verdict) -> CounterId {
+        let dry_run = self.generation.has(Generation::DRY_RUN);
+        CounterId::new(rule, verdict, if dry_run { Effect::WouldDrop } else { Effect::Dropped })
+    }
+
     #[inline(always)]
     pub fn tier(&self) -> Tier {
         Tier::new(self.on_probation != 0)
@@ -76,7 +85,7 @@ impl Case {
     /// Ask only for a packet that is about to be dropped: a socket lookup is dear.
     #[inline(always)]
     pub fn is_own_connection(&mut self, ctx: *mut xdp_md) -> bool {
-        if !maps::control().is_some_and(|control| self.packet.service.may_be_reply(control)) {
+        if !maps::control().is_some_and(|control| self.packet.service.has_form_of_reply(control)) {
             return false;
         }
         if self.connection == UNASKED {
@@ -85,5 +94,12 @@ impl Case {
             self.connection = if own != 0 { OWN } else { FOREIGN };
         }
         self.connection == OWN
+    }
+
+    /// The same, for drops that come by the million: it takes the peers' word that there is none.
+    #[inline(always)]
+    pub fn is_own_connection_in_flood(&mut self, ctx: *mut xdp_md) -> bool {
+        maps::control().is_some_and(|control| self.packet.may_be_reply(control))
+            && self.is_own_connection(ctx)
     }
 }

@@ -26,7 +26,7 @@ pub struct Control {
 
 /// The local ports of connections that this host opens.
 #[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct PortRange {
     pub first: u32,
     pub len: u32,

@@ -104,10 +104,22 @@ pub struct Terms {
     pub meters: Meters,
     /// How much of the address counts as the source.
     pub prefix: u8,
-    /// An override names this very source, so it is no stranger.
-    pub named: bool,
+    pub standing: Standing,
     pub until: Moment,
 }
+
+/// How a source without a record fares against the budget for new sources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Stranger,
+    /// In a small network with an override, which a flood of random addresses seldom hits.
+    Expected,
+    /// An override names this very source.
+    Named,
+}
+
+/// A small network has at most 65,536 sources: an IPv4 /16 or an IPv6 /48.
+const SMALL_NETWORK_BITS: u8 = 16;
 
 impl Terms {
     #[inline(always)]
@@ -119,7 +131,7 @@ impl Terms {
         };
         let link_local = family == Family::IPV6 && address.is_link_local();
         let prefix = if link_local { 128 } else { rule.per[family.index()] };
-        Self { meters, prefix, named: false, until }
+        Self { meters, prefix, standing: Standing::Stranger, until }
     }
 
     /// Applies the [`OverrideNode`] at `at`.
@@ -134,7 +146,11 @@ impl Terms {
             self.meters.bytes = bytes;
         }
         let prefix = (limit >> 32) as u8;
-        self.named = prefix >= self.prefix;
+        self.standing = match self.prefix.saturating_sub(prefix) {
+            0 => Standing::Named,
+            ..=SMALL_NETWORK_BITS => Standing::Expected,
+            _ => Standing::Stranger,
+        };
         self.prefix = self.prefix.max(prefix);
         self.until = self.until.min(Moment(words.word(at + 1)));
     }

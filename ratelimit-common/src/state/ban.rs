@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{address::Family, policy::RuleId, shared::Word, time::Moment};
+use crate::{address::Family, opaque::element, policy::RuleId, shared::Word, time::Moment};
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -25,46 +25,38 @@ impl BanRecord {
 #[derive(Zeroable)]
 pub struct BanSummary {
     last_end: Word,
-    /// By family: a byte for each prefix length in use, holding one more than the length.
-    prefixes: [Word; 2],
+    /// By family: a bit for each prefix length in use.
+    prefixes: [[Word; 4]; 2],
 }
 
 impl BanSummary {
-    pub const MAX_PREFIXES: usize = 8;
-
     #[inline(always)]
     pub fn any(&self, now: Moment) -> bool {
         now.0 < self.last_end.get()
     }
 
+    /// The first of the prefix lengths in use that `wanted` accepts.
     #[inline(always)]
-    pub fn prefixes(&self, family: Family) -> Prefixes {
-        Prefixes(self.prefixes[family.index()].get())
+    pub fn find_prefix(&self, family: Family, mut wanted: impl FnMut(u8) -> bool) -> Option<u8> {
+        let mut from = 0;
+        // The verifier needs a count to see that the loop ends.
+        for _ in 0..=128 + 3 {
+            let rest = element(&self.prefixes[family.index()], from / 64).get() >> (from % 64);
+            let prefix = from + rest.trailing_zeros();
+            if rest != 0 && wanted(prefix as u8) {
+                return Some(prefix as u8);
+            }
+            from = if rest == 0 { (from | 63) + 1 } else { prefix + 1 };
+            if from > 128 {
+                break;
+            }
+        }
+        None
     }
 
     #[inline(always)]
     pub fn include(&self, family: Family, prefix: u8, until: Moment) {
-        self.prefixes[family.index()].change(|packed| {
-            // The same search for a byte as `Prefixes` would make, without a loop for the verifier.
-            const ONES: u64 = u64::MAX / 255;
-            let byte = u64::from(prefix) + 1;
-            let differences = packed ^ byte.wrapping_mul(ONES);
-            let present = differences.wrapping_sub(ONES) & !differences & ONES << 7 != 0;
-            (!present).then_some(packed << 8 | byte)
-        });
+        element(&self.prefixes[family.index()], prefix / 64).set_bit(prefix.into());
         self.last_end.change(|end| (end < until.0).then_some(until.0));
-    }
-}
-
-pub struct Prefixes(u64);
-
-impl Iterator for Prefixes {
-    type Item = u8;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<u8> {
-        let prefix = (self.0 as u8).checked_sub(1)?;
-        self.0 >>= 8;
-        Some(prefix)
     }
 }

@@ -2,12 +2,14 @@
 
 mod ban;
 mod cache;
+mod peers;
 mod record;
 mod sieve;
 
 pub use ban::*;
 use bytemuck::Zeroable;
 pub use cache::*;
+pub use peers::*;
 pub use record::*;
 pub use sieve::*;
 
@@ -24,7 +26,7 @@ pub struct State {
     pub sieve_seed: Word,
     pub bans: BanSummary,
     /// Keeps what every packet reads apart from what some write.
-    _line: [u64; 4],
+    _line: [u64; 6],
     /// By tier: records put in the table and not taken out, evictions aside.
     pub inserted: [Word; 2],
     pub eviction_budgets: [Word; 2],
@@ -32,6 +34,7 @@ pub struct State {
     pub lines_left_out: Word,
     _rest_of_line: [u64; 2],
     pub rules: [RuleState; RuleSlot::COUNT.next_power_of_two() as usize],
+    pub peers: Peers,
 }
 
 impl State {
@@ -62,4 +65,4 @@ pub struct RuleState {
 }
 
 const _: () = assert!(size_of::<RuleState>() == 3 * 64);
-const _: () = assert!(core::mem::offset_of!(State, rules) == 2 * 64);
+const _: () = assert!(core::mem::offset_of!(State, rules) == 3 * 64);

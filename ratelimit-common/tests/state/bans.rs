@@ -3,22 +3,27 @@ use std::collections::BTreeSet;
 use bytemuck::Zeroable;
 use ratelimit_common::{address::Family, state::BanSummary, time::Moment};
 
+fn listed(summary: &BanSummary, family: Family) -> Vec<u8> {
+    let mut listed = Vec::new();
+    summary.find_prefix(family, |prefix| {
+        listed.push(prefix);
+        false
+    });
+    listed
+}
+
 #[test]
 fn the_summary_lists_each_prefix_length_once() {
-    for first in 0..=128u8 {
+    for first in [0, 1, 63, 64, 127, 128] {
         for stride in [1, 2, 16, 127, 128] {
             let summary = BanSummary::zeroed();
-            let lengths = (0..BanSummary::MAX_PREFIXES)
-                .map(|index| ((usize::from(first) + index * stride) % 129) as u8);
             let mut included = BTreeSet::new();
-            for length in lengths.clone().chain(lengths) {
+            for length in (0..200).map(|index| ((first + index * stride) % 129) as u8) {
                 summary.include(Family::IPV6, length, Moment(1));
                 included.insert(length);
-                let mut listed: Vec<_> = summary.prefixes(Family::IPV6).collect();
-                listed.sort_unstable();
-                assert!(listed.iter().eq(&included), "{listed:?} for {included:?}");
+                assert_eq!(listed(&summary, Family::IPV6), Vec::from_iter(included.clone()));
             }
-            assert_eq!(summary.prefixes(Family::IPV4).count(), 0);
+            assert_eq!(listed(&summary, Family::IPV4), []);
         }
     }
 }

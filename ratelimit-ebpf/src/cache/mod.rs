@@ -113,7 +113,7 @@ impl Fingerprint {
                 let destination = packet.destination();
                 hash = mix(mix(hash ^ destination.high) ^ destination.low);
             }
-            let Service { transport, source_port, port } = packet.service();
+            let Service { transport, source_port, port, .. } = packet.service();
             hash ^= control.banks[generation.bank()].services.class(transport, source_port, port);
         }
         Self(mix(hash))

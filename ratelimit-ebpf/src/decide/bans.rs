@@ -5,7 +5,7 @@ use ratelimit_common::{
     meter::FixedWindow,
     policy::{Bank, Generation, RuleId},
     report::Event,
-    state::{BanRecord, BanSummary, Kind, SourceKey},
+    state::{BanRecord, Kind, SourceKey},
 };
 
 use super::lists::is_gateway;
@@ -34,20 +34,24 @@ pub unsafe extern "C" fn find_ban(case: *mut Case) -> u32 {
 
 #[inline(always)]
 fn look_up(case: &mut Case) -> Option<()> {
-    let (family, dry_run) = (case.packet.family, case.generation.has(Generation::DRY_RUN));
-    for prefix in maps::state()?.bans.prefixes(family).take(BanSummary::MAX_PREFIXES) {
-        let key = SourceKey::new(RuleId::NONE, family, case.packet.source, prefix);
-        if let Some(ban) = maps::find(&BANS, key)
-            && ban.applies(case.clock.now, dry_run)
-        {
-            if is_gateway(case, maps::bank(case.generation)?) {
-                return None;
-            }
-            (case.key, case.terms_until) = (key, ban.until);
-            return Some(());
-        }
-    }
-    None
+    maps::state()?.bans.find_prefix(case.packet.family, |prefix| {
+        // SAFETY: the pointer is valid for the call.
+        unsafe { find_ban_of_length(case, prefix.into()) != 0 }
+    })?;
+    (!is_gateway(case, maps::bank(case.generation)?)).then_some(())
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn find_ban_of_length(case: *mut Case, prefix: u32) -> u32 {
+    // SAFETY: the verifier lets only null or a whole `Case` in.
+    let Some(case) = (unsafe { case.as_mut() }) else { return 0 };
+    let key = SourceKey::new(RuleId::NONE, case.packet.family, case.packet.source, prefix as u8);
+    let dry_run = case.generation.has(Generation::DRY_RUN);
+    let ban = maps::find(&BANS, key).filter(|ban| ban.applies(case.clock.now, dry_run));
+    let Some(ban) = ban else { return 0 };
+    (case.key, case.terms_until) = (key, ban.until);
+    1
 }
 
 /// Counts a drop by the source's own limit in the rule at `position`, and bans at the last.

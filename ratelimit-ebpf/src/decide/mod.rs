@@ -27,8 +27,7 @@ use crate::{
 pub fn decide(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
     let counter = by_policy(ctx, case, bank);
     if case.has_hold != 0 && !case.slot.is_unknown() {
-        let effect = counters::effect(case.generation);
-        remember(case, CounterId::new(counter.rule(), case.hold.verdict, effect));
+        remember(case, case.counter(counter.rule(), case.hold.verdict));
     }
     counter
 }
@@ -41,7 +40,7 @@ fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
         Listing::Denied => {
             let prefix = if case.packet.family == Family::IPV4 { 32 } else { finest_ipv6(case) };
             let verdict = drop_for_good(case, RuleId::NONE, prefix, Reason::Denied);
-            return counter(case, RuleSlot::NONE, verdict);
+            return case.counter(RuleSlot::NONE, verdict);
         }
         Listing::Unlisted => {}
     }
@@ -49,7 +48,7 @@ fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
         let spared = case.is_own_connection(ctx);
         let verdict =
             if spared { Verdict::PASS } else { case.leave(Hold::longest(Reason::Banned)) };
-        return counter(case, RuleSlot::NONE, verdict);
+        return case.counter(RuleSlot::NONE, verdict);
     }
 
     let (mut enforcing, mut dry) = (DEFAULT_RULE, DEFAULT_RULE);
@@ -73,7 +72,7 @@ fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
         let verdict = by_rule(ctx, case, bank, position);
         let rule = bank.rule(*element(&case.positions, round));
         if likely(rule.dry_run == 0) {
-            let counter = counter(case, rule.id.slot(), verdict);
+            let counter = case.counter(rule.id.slot(), verdict);
             return if likely(round == 0) { counter } else { after_trial(case, counter) };
         }
         case.trial = CounterId::new(rule.id.slot(), verdict, Effect::WouldDrop);
@@ -128,9 +127,4 @@ fn drop_for_good(case: &mut Case, rule: RuleId, prefix: u8, reason: Reason) -> V
 #[inline(always)]
 fn finest_ipv6(case: &Case) -> u8 {
     if case.generation.has(Generation::FINE_IPV6) { 128 } else { 64 }
-}
-
-#[inline(always)]
-fn counter(case: &Case, slot: RuleSlot, verdict: Verdict) -> CounterId {
-    CounterId::new(slot, verdict, counters::effect(case.generation))
 }

@@ -6,7 +6,7 @@ use ratelimit_common::{
     hash::position,
     meter::{Bucket, Meter},
     opaque::element,
-    policy::{Bank, Rule},
+    policy::{Bank, Rule, Standing},
     shared::Word,
     state::{Birth, Epoch, Record, RuleState, Sieve, SourceKey, State, Tier},
     time::{Moment, SECOND},
@@ -27,20 +27,20 @@ const PROVEN: u64 = 1;
 /// During a flood it takes more, and room in the table.
 const PROVEN_IN_A_FLOOD: u64 = 4;
 
-/// `named` sources are few, and are let in whatever the budget says.
+/// Named sources are few, and are let in whatever the budget says.
 #[inline(always)]
 pub fn admit(
     case: &mut Case,
     bank: &Bank,
     rule: &Rule,
-    named: bool,
+    standing: Standing,
 ) -> Option<(&'static Record, Tier)> {
-    case.is_let_in = 0;
+    (case.is_let_in, case.is_expected) = (0, (standing == Standing::Expected).into());
     let state = maps::state()?;
     let rule_state = state.rule(rule.id.slot());
     let flood = case.clock.now < rule_state.flood_until.get();
     let budget = bank.meter(rule.new_sources);
-    let budgeted = budget.is_set() && !named;
+    let budgeted = budget.is_set() && standing != Standing::Named;
 
     let mut came_back = false;
     if unlikely(flood) && budgeted && !case.slot.has_entry() {
@@ -129,10 +129,10 @@ fn take_budget(case: &mut Case, budget: &Meter, state: &RuleState, came_back: bo
     budgets.restart_for(budget.version);
     if take(budget, &budgets.first, &mut case.clock) {
         true
-    } else if unlikely(case.packet.service.is_urgent()) {
+    } else if unlikely(case.is_expected != 0 || case.packet.service.is_urgent()) {
         take(budget, &budgets.second, &mut case.clock)
     } else {
-        // A flood that repeats its addresses must leave something for urgent packets.
+        // A flood that repeats its addresses must leave something for those above.
         came_back && Bucket(budget).take_from_upper_half(&budgets.second, case.clock.now).is_ok()
     }
 }

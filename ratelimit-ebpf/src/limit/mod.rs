@@ -36,8 +36,8 @@ pub fn apply(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> V
         return Verdict::PASS;
     }
     case.key = SourceKey::new(rule.id, case.packet.family, case.packet.source, terms.prefix);
-    let Some((record, tier)) = admission::admit(case, bank, rule, terms.named) else {
-        let spared = case.is_let_in != 0 || case.is_own_connection(ctx);
+    let Some((record, tier)) = admission::admit(case, bank, rule, terms.standing) else {
+        let spared = case.is_let_in != 0 || case.is_own_connection_in_flood(ctx);
         return if spared { Verdict::PASS } else { Verdict::drop(Reason::NewSource) };
     };
     case.on_probation = tier as u8;

@@ -14,12 +14,16 @@ use network_types::{
     eth::EtherType,
     ip::{Ipv4Hdr, Ipv6Hdr},
 };
-use ratelimit_common::address::{Address, Family};
+use ratelimit_common::{
+    address::{Address, Family},
+    policy::{Control, Transport},
+};
 
 pub use self::transport::Service;
 use self::{
     cursor::Cursor,
     network::IpHeader,
+    own_connection::may_be_peer,
     plain::{Plain, Visitor},
 };
 use crate::maps;
@@ -43,6 +47,14 @@ pub trait Headers {
     fn source(&self) -> Address;
     fn destination(&self) -> Address;
     fn service(&self) -> Service;
+
+    /// Rules out most packets of a flood without a socket lookup.
+    #[inline(always)]
+    fn may_be_reply(&self, control: &Control) -> bool {
+        let service = self.service();
+        service.has_form_of_reply(control)
+            && (service.is(Transport::UDP) || service.is_syn_ack != 0 || may_be_peer(self.source()))
+    }
 }
 
 #[repr(C)]

@@ -13,7 +13,7 @@ use ratelimit_common::{
 };
 
 use super::Packet;
-use crate::maps;
+use crate::{case::Case, maps};
 
 /// The kernel numbers its states from one.
 const NO_SOCKET: u32 = 0;
@@ -32,7 +32,27 @@ pub unsafe extern "C" fn is_own_connection(ctx: *mut xdp_md, packet: *const Pack
     let connected =
         !matches!(state, NO_SOCKET | BPF_TCP_LISTEN | BPF_TCP_NEW_SYN_RECV | BPF_TCP_CLOSE);
     // No connection comes from port 0, so only a listener can answer for it.
-    (connected && socket_state(ctx, packet, 0) == NO_SOCKET).into()
+    let own = connected && socket_state(ctx, packet, 0) == NO_SOCKET;
+    if own
+        && packet.service.is(Transport::TCP)
+        && let Some(state) = maps::state()
+    {
+        state.peers.add(packet.source);
+    }
+    own.into()
+}
+
+#[inline(always)]
+pub fn may_be_peer(address: Address) -> bool {
+    maps::state().is_none_or(|state| state.peers.may_hold(address))
+}
+
+/// Keeps the peers complete. Call it for each SYN-ACK that is delivered.
+#[inline(always)]
+pub fn note_handshake(ctx: *mut xdp_md, case: &mut Case) {
+    if !maps::state().is_some_and(|state| state.peers.holds(case.packet.source)) {
+        case.is_own_connection(ctx);
+    }
 }
 
 #[inline(always)]

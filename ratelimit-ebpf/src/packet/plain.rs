@@ -10,7 +10,7 @@ use network_types::{
 };
 use ratelimit_common::{
     address::{Address, Family},
-    policy::{Control, Transport},
+    policy::Control,
 };
 
 use super::{
@@ -77,8 +77,8 @@ impl<Ip: IpHeader> Plain<Ip> {
     #[inline(always)]
     pub fn may_be_spared(&self, control: &Control) -> bool {
         let port = self.start.ports.destination();
-        (unlikely(control.own_ports.get().contains(port)) || unlikely(port == DHCP_CLIENT))
-            && matches!(self.start.ip.protocol(), Transport::TCP | Transport::UDP)
+        unlikely(port == DHCP_CLIENT)
+            || (unlikely(control.own_ports.get().contains(port)) && self.may_be_reply(control))
     }
 }
 

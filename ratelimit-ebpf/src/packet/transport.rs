@@ -20,6 +20,7 @@ pub struct Service {
     pub source_port: u16,
     pub port: u16,
     pub transport: Transport,
+    pub is_syn_ack: u8,
 }
 
 /// As much as all transports with ports have in common, and all that a tiny fragment must hold.
@@ -44,7 +45,11 @@ impl Ports {
 
     #[inline(always)]
     fn of(&self, transport: Transport) -> Service {
-        Service { source_port: number(&self.source), port: self.destination(), transport }
+        Service {
+            source_port: number(&self.source),
+            port: self.destination(),
+            ..Service::portless(transport)
+        }
     }
 }
 
@@ -53,7 +58,7 @@ impl Service {
 
     #[inline(always)]
     pub const fn portless(transport: Transport) -> Self {
-        Self { source_port: 0, port: 0, transport }
+        Self { source_port: 0, port: 0, transport, is_syn_ack: 0 }
     }
 
     /// `holds` tells whether the IP packet goes on for so many bytes.
@@ -64,12 +69,10 @@ impl Service {
             if let Some(tcp) = cursor.peek::<TcpStart>()
                 && likely(holds(size_of::<TcpStart>() as u32))
             {
-                let syn = tcp.flags & (SYN | ACK) == SYN;
-                return tcp.ports.of(if syn {
-                    Transport::new(protocol, Shape::Syn)
-                } else {
-                    plain
-                });
+                let flags = tcp.flags & (SYN | ACK);
+                let shape = if flags == SYN { Shape::Syn } else { Shape::Plain };
+                let service = tcp.ports.of(Transport::new(protocol, shape));
+                return Self { is_syn_ack: (flags == SYN | ACK).into(), ..service };
             }
         } else if likely(protocol == Transport::UDP) || Transport::has_ports(protocol) {
             if let Some(ports) = cursor.peek::<Ports>()
@@ -90,9 +93,8 @@ impl Service {
         self.transport == Transport::new(protocol, Shape::Plain)
     }
 
-    /// The cheap test before a socket lookup.
     #[inline(always)]
-    pub fn may_be_reply(&self, control: &Control) -> bool {
+    pub fn has_form_of_reply(&self, control: &Control) -> bool {
         control.own_ports.get().contains(self.port)
             && (self.is(Transport::TCP) || self.is(Transport::UDP))
     }

@@ -17,8 +17,8 @@ use crate::{
     case::Case,
     decide::decide,
     maps,
-    packet::Parsed,
-    report::{counters, log, tap},
+    packet::{Parsed, own_connection::note_handshake},
+    report::{log, tap},
 };
 
 /// The last three arguments are the [`Slot`] in which the cache had no verdict. The result
@@ -44,17 +44,20 @@ pub unsafe extern "C" fn filter_fully(
 #[inline(always)]
 fn judge(ctx: &XdpContext, case: &mut Case) -> Option<CounterId> {
     match case.packet.parse(ctx) {
-        Parsed::Ip => {}
-        Parsed::Exempt => return Some(CounterId::passed(RuleSlot::NONE)),
-        Parsed::Malformed => {
-            let verdict = Verdict::drop(Reason::Malformed);
-            return Some(CounterId::new(
-                RuleSlot::NONE,
-                verdict,
-                counters::effect(case.generation),
-            ));
+        Parsed::Ip => {
+            let counter = judge_ip(ctx, case)?;
+            if unlikely(case.packet.service.is_syn_ack != 0) && !counter.is_dropped() {
+                note_handshake(ctx.ctx, case);
+            }
+            Some(counter)
         }
+        Parsed::Exempt => Some(CounterId::passed(RuleSlot::NONE)),
+        Parsed::Malformed => Some(case.counter(RuleSlot::NONE, Verdict::drop(Reason::Malformed))),
     }
+}
+
+#[inline(always)]
+fn judge_ip(ctx: &XdpContext, case: &mut Case) -> Option<CounterId> {
     let control = maps::control()?;
     // The cache cannot tell a DHCP answer from its source's other packets, so it gets no slot.
     if unlikely(case.slot.is_unknown()) && !case.packet.service.is_dhcp_answer() {
@@ -65,7 +68,7 @@ fn judge(ctx: &XdpContext, case: &mut Case) -> Option<CounterId> {
             let counter = entry.counter.get();
             let spared = counter.is_drop()
                 && counter.verdict() != Verdict::drop(Reason::Denied)
-                && case.is_own_connection(ctx.ctx);
+                && case.is_own_connection_in_flood(ctx.ctx);
             return Some(if spared { CounterId::passed(counter.rule()) } else { use_entry(entry) });
         }
     }

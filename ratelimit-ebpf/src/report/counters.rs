@@ -1,9 +1,6 @@
 //! This interface's packet and byte counts.
 
-use ratelimit_common::{
-    outcome::{CounterId, Effect},
-    policy::Generation,
-};
+use ratelimit_common::outcome::CounterId;
 
 use crate::maps::COUNTERS;
 
@@ -13,9 +10,4 @@ pub fn count(cpu: u32, id: CounterId, len: u32) {
         counter.packets.set(counter.packets.get() + 1);
         counter.bytes.set(counter.bytes.get() + u64::from(len));
     }
-}
-
-#[inline(always)]
-pub fn effect(generation: Generation) -> Effect {
-    if generation.has(Generation::DRY_RUN) { Effect::WouldDrop } else { Effect::Dropped }
 }

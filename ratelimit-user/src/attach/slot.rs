@@ -156,6 +156,7 @@ impl Slot {
             Some(loaded) => loaded,
             None => Loaded::new(&self.name, framing, filter)?,
         };
+        filter.doubt_peers();
         let program = self.program.insert(loaded).program.fd();
         self.state = match inherited.zip(interface.mode) {
             Some((link, has)) => {

@@ -170,6 +170,7 @@ impl Daemon {
         notify(&[NotifyState::Ready]);
 
         let ending = loop {
+            self.filter.survey_peers().unwrap_or_else(|cause| error!("{cause:#}"));
             tokio::select! {
                 biased;
                 _ = interrupt.recv() => break Ending::Detach,

@@ -1,6 +1,7 @@
 //! What the host is like: its network, its kernel and the session that a command comes from.
 
 mod addresses;
+pub mod connections;
 pub mod doctor;
 mod ethtool;
 mod finding;

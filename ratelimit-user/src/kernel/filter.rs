@@ -40,6 +40,7 @@ pub struct Filter {
     pub(super) cells: Option<[Table<Cells>; 2]>,
     /// `None` until this daemon has applied a policy.
     pub(super) in_force: Option<InForce>,
+    pub(super) last_survey: Option<u64>,
     home: Home,
 }
 
@@ -73,6 +74,7 @@ impl Filter {
             counters: BTreeMap::new(),
             cells: None,
             in_force: None,
+            last_survey: None,
             home: pins.map_or(Home::Private(Some(ebpf)), Home::Pinned),
         };
         filter.state().sieve_seed.replace(0, random());

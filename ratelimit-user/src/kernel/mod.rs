@@ -4,6 +4,7 @@ mod filter;
 mod mapped;
 mod maps;
 mod migrate;
+mod peers;
 mod pins;
 mod program;
 mod publish;

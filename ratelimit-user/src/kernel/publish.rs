@@ -121,7 +121,10 @@ impl Filter {
         let spare = 1 - current.bank();
         self.control.write(|control| &control[0].banks[spare], &*bank);
         let tap = current.0 & if self.in_force.is_some() { Generation::TAP } else { 0 };
-        self.control().own_ports.set(own_ports);
+        if self.control().own_ports.get() != own_ports {
+            self.doubt_peers();
+            self.control().own_ports.set(own_ports);
+        }
         self.publish(flags | tap | spare as u64);
 
         let in_force = self.in_force.insert(next);

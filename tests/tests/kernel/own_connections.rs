@@ -192,3 +192,34 @@ fn a_udp_servers_socket_for_one_client_is_not_spared() {
         }
     }
 }
+
+/// Forged segments are dropped without a socket lookup, which must not catch a real one.
+#[test]
+fn replies_get_through_a_flood_of_segments_whenever_their_connection_was_opened() {
+    for opened in ["before the start", "while detached", "while turned off", "since"] {
+        let bed = Testbed::new();
+        let open_if = |now| {
+            (now == opened).then(|| Family::BOTH.map(|family| Connections::open(&bed, family)))
+        };
+        let mut connections = open_if("before the start");
+        let policy = "default = { rate = '1/hour', burst = 4 }";
+        let _daemon = bed.start_with_config(policy);
+        if opened == "while detached" {
+            bed.ok("detach eth0");
+        } else if opened == "while turned off" {
+            bed.write_config(&format!("exempt_own_connections = false\n{policy}"));
+            bed.ok("reload");
+        }
+        connections = connections.or_else(|| open_if(opened));
+        bed.write_config(policy);
+        bed.ok("reload");
+
+        for (family, connections) in Family::BOTH.into_iter().zip(&connections.unwrap()) {
+            exhaust(&bed, family);
+            let (client, unused) = ends(&bed, family, HIGH_PORT);
+            assert_eq!(bed.passes(&segment(client, unused, TcpFlags::Ack), TRIES), 0, "{opened}");
+            let [reply, _] = connections.replies();
+            assert_eq!(bed.passes(&reply, TRIES), TRIES, "{opened}: {reply:?}");
+        }
+    }
+}

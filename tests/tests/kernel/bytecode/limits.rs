@@ -136,3 +136,22 @@ fn cached_verdicts_end_on_time_when_the_ticks_wrap() {
         assert_eq!(rig.stream(&packet, 2000, MILLISECOND).len(), 20, "{early} ms");
     }
 }
+
+#[test]
+fn overridden_sources_get_in_when_a_flood_has_spent_both_budgets() {
+    let overrides = ["192.0.2.1", "198.19.0.0/16", "2001:db8:1::/48", "10.0.0.0/15"]
+        .map(|source| format!("[[override]]\nsource = '{source}'\nrate = '9/hour'\n"));
+    let policy = "new_sources = '20/30d'\ndefault.rate = '2/hour'";
+    let mut rig = Rig::new(&format!("{policy}\n{}", overrides.concat()));
+    let flood = |rig: &mut Rig, network: &str| {
+        (0..100).filter(|host| rig.passes(&udp(&format!("{network}.{host}")), 2) > 0).count()
+    };
+    let mut admitted = flood(&mut rig, "203.0.113");
+    for (source, first_try) in
+        [("192.0.2.1", 1), ("198.19.7.7", 1), ("2001:db8:1:7::7", 1), ("10.0.7.7", 0)]
+    {
+        assert_eq!(rig.passes(&udp(source), 1), first_try, "{source}");
+    }
+    admitted += 2 + flood(&mut rig, "198.19.8");
+    assert_eq!(admitted, 40, "a flood from within the network keeps to the bound");
+}
