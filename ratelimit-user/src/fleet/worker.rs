@@ -75,7 +75,7 @@ impl Worker {
             if known.as_ref() != Some(&problem) {
                 warn!("{problem}; enforcing the fleet's last entries and trying again");
             }
-            for command in self.waiting.drain(..).chain(self.remote.take_waiting()) {
+            for command in self.waiting.drain(..) {
                 _ = command.send(Err(anyhow!("{problem}")));
             }
             if was_connected {
@@ -93,10 +93,12 @@ impl Worker {
     }
 
     async fn stay_connected(&mut self) -> Result<Infallible> {
+        // A command that comes during a failing attempt gets one of its own.
+        self.waiting = self.remote.take_waiting();
         let mut server = Server::connect(&self.remote.config, self.remote.wake.clone()).await?;
         self.replica.server_is_at(&server.addresses);
         loop {
-            self.waiting = self.remote.take_waiting();
+            self.waiting.extend(self.remote.take_waiting());
             self.catch_up(&mut server).await?;
             if !mem::replace(&mut self.remote.state().connected, true) {
                 self.remote.state().problem = None;

@@ -91,3 +91,30 @@ fn fleets_with_different_prefixes_share_nothing() {
     assert_eq!([b.entries(), c.entries()], [["203.0.113.1"], ["203.0.113.2"]]);
     assert_eq!(c.bed.json("status --fleet")["hosts"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_fleet_works_over_every_kind_of_url_without_tls() {
+    let scratch = Scratch::default();
+    let socket = scratch.path("redis.sock");
+    let mut redis = server(&format!("--unixsocket {socket} --requirepass {PASSWORD}"));
+    let members = [
+        format!("url = 'unix://{socket}'\npassword_file = 'password'"),
+        format!("url = 'redis+unix://{socket}?pass=s3cret%2Fw0rd'"),
+        format!("url = 'valkey+unix://{socket}?db=0'\npassword_file = 'password'"),
+        "url = 'valkey://SERVER/0'\npassword_file = 'password'".to_owned(),
+    ]
+    .map(|keys| {
+        let mut member = Member::new(&mut redis, "host");
+        member.configure(&keys);
+        member.bed.write_file("password", PASSWORD);
+        member.start("");
+        member
+    });
+
+    for (number, member) in members.iter().enumerate() {
+        let source = format!("203.0.113.{number}");
+        member.bed.ok(&format!("deny {source} --fleet"));
+        members.iter().for_each(|member| member.wait_dropped(&source));
+        assert!(!member.bed.ok("status").contains("s3cret"));
+    }
+}

@@ -1,3 +1,7 @@
+use std::net::{Shutdown, TcpListener};
+
+use socket2::SockRef;
+
 use super::*;
 
 #[test]
@@ -28,6 +32,21 @@ fn a_frozen_fleet_server_holds_up_only_fleet_commands() {
     b.daemon().stop();
     redis.signal(Signal::SIGCONT).unwrap();
     a.wait_connected(true);
+}
+
+#[test]
+fn a_fleet_command_does_not_fail_with_an_attempt_to_connect_that_began_before_it() {
+    let mut redis = Redis::new().unwrap();
+    let mut member = Member::new(&mut redis, "a");
+    let mute = redis.host.run(|| Ok(TcpListener::bind((member.server, 6379))?)).unwrap();
+    member.start("");
+    let _doomed_attempt = mute.accept().unwrap();
+    // Closing would not do while another test's fork holds the socket too.
+    SockRef::from(&mute).shutdown(Shutdown::Read).unwrap();
+    redis.start("").unwrap();
+
+    member.bed.ok("deny 203.0.113.1 --fleet");
+    assert!(!member.passes("203.0.113.1"));
 }
 
 #[test]
@@ -126,7 +145,8 @@ fn the_fleet_server_forgets_what_has_ended() {
     let (redis, [a, ..]) = fleet();
     a.bed.ok("deny 203.0.113.1 --for 200ms --fleet");
     eventually("an empty log", || redis.ask(&["ZCARD", "ratelimit:log"]).unwrap().trim() == "0");
-    assert!(a.passes("203.0.113.1"));
+    // A host's end is later than the server's by the time that the answer took.
+    a.wait_passed("203.0.113.1");
 }
 
 #[test]
