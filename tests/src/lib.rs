@@ -2,7 +2,8 @@
 //! `cargo xtask test` provides, and fail without. Each test has its own hosts, so they run in
 //! parallel. Whatever goes wrong in the harness panics.
 //!
-//! ```ignore
+//! ```no_run
+//! # use ratelimit_tests::{Flood, Testbed};
 //! let bed = Testbed::new();
 //! let _daemon = bed.start("--rate 1/min --burst 20");
 //! let (_, delivered) = bed.flood(&bed.udp("203.0.113.7"), Flood::of(32));
@@ -13,6 +14,7 @@
 mod background;
 mod captures;
 mod daemon;
+pub mod doctor;
 #[cfg(test)]
 mod harness_tests;
 #[cfg(test)]

@@ -6,6 +6,7 @@ use netlink_packet_route::link::LinkLayerType;
 use super::{
     Finding, Interface, XdpMode,
     ethtool::{self, Channels},
+    prerequisites,
 };
 use crate::{kernel::Framing, places::Instance};
 
@@ -17,6 +18,10 @@ const NATIVE_DRIVERS: &[&str] = &[
     "mlx4_en", "mlx5_core", "mtk_soc_eth", "mvneta", "mvpp2", "nfp", "nicvf", "qede", "rvu_nicpf",
     "sfc", "st_gmac", "tun", "veth", "vif", "virtio_net", "vmxnet3",
 ];
+
+/// Those that got it after the oldest kernel that the filter runs on.
+const NATIVE_SINCE: &[(&str, (u32, u32))] =
+    &[("fec", (6, 2)), ("gve", (6, 4)), ("vmxnet3", (6, 6)), ("ionic", (6, 9)), ("idpf", (6, 18))];
 
 /// Those that take their XDP transmit queues from the same pool as the ordinary ones.
 const DRIVERS_THAT_NEED_SPARE_CHANNELS: &[&str] = &["ena", "gve"];
@@ -73,8 +78,8 @@ pub fn xdp_program(interface: &Interface, holder: Holder) -> Finding {
         }
         Holder::Unknown => {}
     }
-    // Only CAP_SYS_ADMIN may look a program up.
-    let known = loaded_programs().map_while(Result::ok).find(|program| program.id() == id);
+    // Only CAP_SYS_ADMIN may look a program up, and others may vanish while they are listed.
+    let known = loaded_programs().flatten().find(|program| program.id() == id);
     let called = known.and_then(|it| it.name_as_str().map(|name| format!("{name:?}, ")));
     let keyword = if mode == XdpMode::Native { "xdpdrv" } else { "xdpgeneric" };
     Finding::problem(
@@ -100,9 +105,22 @@ fn state(interface: &Interface) -> Finding {
 
 /// The usual reasons for which a driver refuses native mode; most say only `EINVAL`.
 pub fn native_mode(interface: &Interface) -> Vec<Finding> {
+    let driver = ethtool::driver(&interface.name).unwrap_or_else(|| "unknown".to_owned());
+    let since = NATIVE_SINCE.iter().find(|(name, _)| *name == driver);
+    match since.filter(|(_, version)| prerequisites::kernel_is_before(*version)) {
+        Some((_, (major, minor))) => vec![Finding::warning(
+            "driver",
+            format!("{driver} has native XDP only since Linux {major}.{minor}"),
+            "boot such a kernel, or use generic mode",
+        )],
+        None => demands_of(&driver, interface),
+    }
+}
+
+/// Whether `interface` is set up as `driver` needs it for native mode.
+pub fn demands_of(driver: &str, interface: &Interface) -> Vec<Finding> {
     let name = interface.name.as_str();
-    let driver = ethtool::driver(name).unwrap_or_else(|| "unknown".to_owned());
-    if !NATIVE_DRIVERS.contains(&driver.as_str()) {
+    if !NATIVE_DRIVERS.contains(&driver) {
         return vec![Finding::warning(
             "driver",
             format!("the driver of {name} ({driver}) is not known to have native XDP"),
@@ -111,8 +129,8 @@ pub fn native_mode(interface: &Interface) -> Vec<Finding> {
     }
     vec![
         Finding::ok("driver", format!("{driver} has native XDP")),
-        mtu(name, &driver, interface.mtu),
-        channels(name, &driver, ethtool::channels(name)),
+        mtu(name, driver, interface.mtu),
+        channels(name, driver, ethtool::channels(name)),
         offloads(name, ethtool::large_receive_offload(name)),
     ]
 }

@@ -21,14 +21,25 @@ use crate::places::BPF_FS;
 const OLDEST_KERNEL: (u32, u32) = (5, 18);
 
 pub fn kernel() -> Finding {
-    let release = uname().map(|name| name.release().to_string_lossy().into_owned());
-    judge_kernel(&release.unwrap_or_default())
+    judge_kernel(&release())
+}
+
+pub(super) fn kernel_is_before(version: (u32, u32)) -> bool {
+    is_before(&release(), version)
+}
+
+fn release() -> String {
+    uname().map(|name| name.release().to_string_lossy().into_owned()).unwrap_or_default()
+}
+
+fn is_before(release: &str, version: (u32, u32)) -> bool {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse().ok());
+    numbers.next().zip(numbers.next()).is_some_and(|own| own < version)
 }
 
 fn judge_kernel(release: &str) -> Finding {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse().ok());
     let (major, minor) = OLDEST_KERNEL;
-    if numbers.next().zip(numbers.next()).is_some_and(|version| version < OLDEST_KERNEL) {
+    if is_before(release, OLDEST_KERNEL) {
         let fix = format!("boot a kernel of version {major}.{minor} or later");
         return Finding::problem("kernel", format!("Linux {release} is too old"), fix);
     }

@@ -3,8 +3,8 @@
 use std::{env, process::Command};
 
 use ratelimit_tests::{
-    Daemon, Flood, Framing, Host, Limiter, Program, Receiver, Sender, Testbed, Verdict, eventually,
-    ip, output_of, shapes,
+    Daemon, Flood, Framing, Host, Limiter, Outcome, Program, Receiver, Sender, Testbed, Verdict,
+    doctor, eventually, ip, output_of, shapes,
 };
 
 const LIMIT: &str = "--rate 1/hour --burst 5";
@@ -75,4 +75,46 @@ fn the_program_on_wireguard_reads_packets_without_an_ethernet_header() {
         assert_eq!([last_of(5), last_of(1)], [Verdict::Pass, Verdict::Drop]);
     }
     assert_eq!(bed.json("top")[0]["source"], SOURCES[0]);
+}
+
+/// Runs the commands that `doctor` prints, which must be for `checks`. Native mode must work then.
+#[track_caller]
+fn doctors_advice_works(host: &Host, interface: &str, checks: &[&str]) {
+    let findings = doctor::examine(host, interface);
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| &it["check"])), checks, "{findings:?}");
+    findings.iter().for_each(|it| doctor::follow(host, it["fix"].as_str().unwrap()));
+    assert_eq!(doctor::examine(host, interface), [] as [serde_json::Value; 0]);
+    let limiter = Limiter::from_env(host).unwrap();
+    Daemon(limiter.start(&format!("{interface} --mode native")).unwrap()).stop();
+}
+
+#[test]
+#[ignore = "needs the guest's spare virtio-net card: cargo xtask test --kernel"]
+fn doctor_fixes_the_mtu_of_virtio_net() {
+    let (host, nic) = take_nic("RATELIMIT_TEST_SPARE_NIC");
+    host.ip(&format!("link set {nic} mtu 9000")).unwrap();
+    doctors_advice_works(&host, &nic, &["MTU"]);
+}
+
+#[test]
+#[ignore = "needs the bonding module: cargo xtask test --kernel"]
+fn doctor_turns_off_the_large_receive_offload_of_a_bond() {
+    let host = Host::new().unwrap();
+    host.ip("link add bond0 type bond\nlink set bond0 up").unwrap();
+    output_of(host.command("ethtool").args(["-K", "bond0", "lro", "on"])).unwrap();
+    doctors_advice_works(&host, "bond0", &["offloads"]);
+}
+
+#[test]
+#[ignore = "needs the guest's vmxnet3 card: cargo xtask test --kernel"]
+fn doctor_knows_whether_this_kernels_vmxnet3_has_native_mode() {
+    let (host, nic) = take_nic("RATELIMIT_TEST_VMXNET3");
+    host.ip(&format!("link set {nic} mtu 9000")).unwrap();
+    let mut native = Limiter::from_env(&host).unwrap().command(&format!("run {nic} --mode native"));
+    if host.read("/proc/sys/kernel/osrelease").unwrap().starts_with("6.1.") {
+        Outcome::of(&mut native).assert_fails(1, &["only since Linux 6.6"]);
+    } else {
+        Outcome::of(&mut native).assert_fails(1, &["MTU of 9000"]);
+        doctors_advice_works(&host, &nic, &["MTU", "offloads"]);
+    }
 }

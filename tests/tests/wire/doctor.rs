@@ -1,22 +1,10 @@
 //! `doctor` finds what is wrong, and the command that it prints puts it right.
 
+use ratelimit::host::{Interfaces, doctor::demands_of};
 use ratelimit_bench::rig::{Lane, Rig};
+use ratelimit_tests::doctor::{examine, findings, follow};
 use ratelimit_tests::{Outcome, Testbed, output_of};
 use serde_json::Value;
-
-/// All that is not in order, for the host and for `interface`.
-fn findings(outcome: &Outcome, interface: &str) -> Vec<Value> {
-    let report: Value = serde_json::from_str(&outcome.stdout).expect(&outcome.stderr);
-    let all = [&report["host"], &report["interfaces"][interface]].map(|it| it.as_array().unwrap());
-    let found: Vec<_> = all.into_iter().flatten().filter(|it| it["severity"] != "ok").collect();
-    let fatal = found.iter().any(|it| it["severity"] == "problem");
-    assert_eq!(outcome.code, i32::from(fatal), "{outcome:?}");
-    found.into_iter().cloned().collect()
-}
-
-fn examine(bed: &Testbed, interface: &str) -> Vec<Value> {
-    findings(&bed.run(&format!("doctor {interface} --json")), interface)
-}
 
 fn the_one(findings: Vec<Value>, check: &str) -> Value {
     assert!(findings.len() == 1 && findings[0]["check"] == check, "{findings:?}");
@@ -30,14 +18,14 @@ fn shell(bed: &Testbed, command: &str) {
 
 /// Expects `check` alone to fail, runs its command, and expects the filter to work then.
 fn is_found_and_fixed(bed: &Testbed, check: &str) {
-    let finding = the_one(examine(bed, "eth0"), check);
+    let finding = the_one(examine(&bed.server, "eth0"), check);
     let fix = finding["fix"].as_str().unwrap();
     assert!(bed.run("doctor eth0").stdout.contains(fix));
     if finding["severity"] == "problem" {
         bed.run("run eth0").assert_fails(1, &[finding["detail"].as_str().unwrap(), fix]);
     }
-    shell(bed, fix.split('`').find_map(|part| part.strip_prefix("sudo ")).expect(fix));
-    assert_eq!(examine(bed, "eth0"), [] as [Value; 0]);
+    follow(&bed.server, fix);
+    assert_eq!(examine(&bed.server, "eth0"), [] as [Value; 0]);
     let mut daemon = bed.start("--rate 1/hour --mode native");
     assert_eq!(bed.passes(&bed.udp("192.0.2.1"), 3), 1);
     daemon.stop();
@@ -49,9 +37,9 @@ fn a_sound_host_passes_every_check_with_and_without_the_filter() {
     let text = bed.ok("doctor");
     let checks = "kernel,capabilities,BPF file system,driver,MTU,channels,offloads,XDP program";
     checks.split(',').for_each(|check| assert!(text.contains(check), "no {check} in {text}"));
-    assert!(examine(&bed, "eth0").is_empty() && bed.program_id().is_none());
+    assert!(examine(&bed.server, "eth0").is_empty() && bed.program_id().is_none());
     let _daemon = bed.start("--rate 100");
-    assert!(examine(&bed, "eth0").is_empty());
+    assert!(examine(&bed.server, "eth0").is_empty());
     let unknown = bed.run("doctor eth7");
     assert!(unknown.code != 0 && unknown.stderr.contains("eth0"), "{unknown:?}");
 }
@@ -94,10 +82,10 @@ fn another_instance_whose_daemon_has_died() {
     let bed = Testbed::new();
     bed.start("--instance other").kill();
     let binary = std::path::absolute(std::env::var("RATELIMIT_BIN").unwrap()).unwrap();
-    let fix = the_one(examine(&bed, "eth0"), "XDP program")["fix"].to_string();
+    let fix = the_one(examine(&bed.server, "eth0"), "XDP program")["fix"].to_string();
     let command = fix.split('`').find_map(|part| part.strip_prefix("sudo ratelimit ")).expect(&fix);
     shell(&bed, &format!("'{}' {command}", binary.display()));
-    assert!(examine(&bed, "eth0").is_empty());
+    assert!(examine(&bed.server, "eth0").is_empty());
 }
 
 #[test]
@@ -119,10 +107,29 @@ fn missing_capabilities() {
 fn a_failed_native_attach_gives_the_same_diagnosis() {
     let bed = Testbed::new();
     bed.server.ip("link add br0 type bridge\nlink set br0 up").unwrap();
-    let finding = the_one(examine(&bed, "br0"), "driver");
+    let finding = the_one(examine(&bed.server, "br0"), "driver");
     let words = ["detail", "fix"].map(|key| finding[key].as_str().unwrap());
     bed.run("run br0 --mode native").assert_fails(1, &words);
     let _daemon = bed.limiter().start("br0").unwrap();
     let status = bed.ok("status");
     assert!(status.contains("generic mode") && status.contains(words[0]), "{status}");
+}
+
+/// No emulator has these cards, so a veth with all its queues in use stands in.
+#[test]
+fn what_a_clouds_card_demands() {
+    for driver in ["ena", "gve"] {
+        let bed = Testbed::new();
+        let queues = "numrxqueues 8 numtxqueues 8";
+        bed.server.ip(&format!("link add card mtu 9001 {queues} type veth")).unwrap();
+        let unmet = || {
+            let demands = || Ok(demands_of(driver, Interfaces::read()?.require("card")?));
+            let demands = bed.server.run(demands).unwrap().into_iter();
+            demands.filter_map(|it| Some((it.check, it.fix?))).unzip()
+        };
+        let (checks, fixes): (Vec<_>, Vec<_>) = unmet();
+        assert_eq!(checks, ["MTU", "channels"], "{driver}");
+        fixes.iter().for_each(|fix| follow(&bed.server, fix));
+        assert_eq!(unmet(), (vec![], vec![]), "{driver}");
+    }
 }

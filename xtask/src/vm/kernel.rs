@@ -63,7 +63,11 @@ impl Kernel {
     }
 
     /// The files of these modules and of those they need, in the order to load them.
-    pub fn modules(&self, host: &Host, names: &[&str]) -> Result<Vec<PathBuf>> {
+    pub fn modules<'a>(
+        &self,
+        host: &Host,
+        names: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<PathBuf>> {
         let Self { folder, release } = self;
         let steps = cmd!(
             host.sh,

@@ -17,22 +17,27 @@ pub use self::kernel::Series;
 use crate::host::Host;
 use crate::host::packages::Purpose;
 
-const MODULES: [&str; 8] =
-    ["virtio_pci", "virtio_console", "virtio_net", "veth", "tun", "dummy", "8021q", "wireguard"];
+/// The cards are numbered in the order of their drivers.
+const MODULES: &str =
+    "virtio_pci virtio_console virtio_net vmxnet3 veth tun dummy 8021q wireguard bonding";
 
-/// eth0 and eth1 are the two ends of one cable, which leads nowhere else.
+/// eth0 and eth1 are the two ends of one cable, which leads nowhere else. eth2 and eth3 have a
+/// cable of their own.
 const MACHINE: &str = "-smp 2 -m 2G -nodefaults -display none -no-reboot \
     -device virtio-serial-pci -serial file:console \
     -chardev stdio,id=output -device virtserialport,chardev=output,nr=1 \
     -chardev file,id=code,path=code -device virtserialport,chardev=code,nr=2 \
     -netdev hubport,id=nic,hubid=0 -device virtio-net-pci,netdev=nic,romfile= \
-    -netdev hubport,id=peer,hubid=0 -device virtio-net-pci,netdev=peer,romfile=";
+    -netdev hubport,id=peer,hubid=0 -device virtio-net-pci,netdev=peer,romfile= \
+    -netdev hubport,id=spare,hubid=1 -device virtio-net-pci,netdev=spare,romfile= \
+    -netdev hubport,id=vmware,hubid=1 -device vmxnet3,netdev=vmware,romfile=";
 
 /// Emulation has no use for the CPU's mitigations, and they make it much slower.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0";
 
 const RUN_COMMAND: &str = "#!/bin/sh
 export RATELIMIT_BIN=/usr/local/bin/ratelimit RATELIMIT_TEST_NIC=eth0 RATELIMIT_TEST_NIC_PEER=eth1
+export RATELIMIT_TEST_SPARE_NIC=eth2 RATELIMIT_TEST_VMXNET3=eth3
 /command </dev/null >/dev/vport0p1 2>&1
 echo $? >/dev/vport0p2
 poweroff -f
@@ -55,8 +60,10 @@ impl<'a> Guest<'a> {
         host.install(&[Purpose::Lab, Purpose::Guest])?;
         let kernel = Kernel::fetch(host, series)?;
         let files = Initramfs::new(host)?;
-        files.modules(&kernel.modules(host, &MODULES)?)?;
-        files.program("ip".as_ref(), "ip")?;
+        files.modules(&kernel.modules(host, MODULES.split(' '))?)?;
+        for tool in ["ip", "ethtool"] {
+            files.program(tool.as_ref(), tool)?;
+        }
         Ok(Self { host, kernel, files })
     }
 

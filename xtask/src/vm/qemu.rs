@@ -10,7 +10,7 @@ use crate::host::Host;
 const PROGRAM: &str = "qemu-system-x86_64";
 
 /// Ends a guest that hangs.
-const TIME_LIMIT: &str = "30m";
+const TIME_LIMIT: &str = "90m";
 
 pub fn command(host: &Host) -> Result<Cmd<'_>> {
     let sh = &host.sh;
