@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::net::IpAddr;
+use std::process::Command;
 
 use ratelimit_lab::{
-    Counters, Family, Flood, Host, Limiter, Packet, Program, Sent, Tally, TcpFlags, Verdict, Wire,
-    WireOptions,
+    Counters, Family, Flood, Host, Limiter, Packet, Process, Program, Sent, Tally, TcpFlags,
+    Verdict, Wire, WireOptions,
 };
 use serde_json::Value;
 
@@ -82,6 +83,14 @@ impl Testbed {
     #[track_caller]
     pub fn start(&self, flags: &str) -> Daemon {
         Daemon(self.limiter().start(&format!("{} {flags}", self.wire.interface())).unwrap())
+    }
+
+    /// Like [`Self::start`], for a `run` that needs more than flags.
+    #[track_caller]
+    pub fn start_command(&self, command: Command) -> Daemon {
+        let mut daemon = Daemon(Process::spawn(command).unwrap());
+        daemon.0.wait_ready(|_| Ok(self.run("status").code == 0)).unwrap();
+        daemon
     }
 
     #[track_caller]

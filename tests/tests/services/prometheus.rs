@@ -144,20 +144,24 @@ fn every_panel_shows_an_attack_and_every_alert_its_trouble() {
     let mut daemon = bed.start(&flags);
     let prometheus = Prometheus::start(&bed.server);
     eventually("scrapes", || prometheus.values("count_over_time(up[1m]) > 3").len() == 1);
-    assert_eq!(prometheus.values("up"), [1.0]);
-    let (active, mut untested) = prometheus.alerts();
-    assert_eq!(active, BTreeSet::new());
+    // One scrape that takes over half a second counts as the daemon being down.
+    let mut untested = BTreeSet::new();
+    eventually("a sound daemon to raise no alert", || {
+        let active;
+        (active, untested) = prometheus.alerts();
+        active.is_empty() && prometheus.values("up") == [1.0]
+    });
     let mut raised = |name: &str| {
         let active = prometheus.alerts().0.contains(name);
         untested.retain(|it| !(active && it == name));
         active
     };
 
-    let mut round = 0;
+    let mut round = 0u8;
     let mut under_attack = |what: &str, done: &mut dyn FnMut() -> bool| {
         eventually(what, || {
             done() || {
-                round += 1;
+                round = round.wrapping_add(1);
                 attack(&bed, round);
                 false
             }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use nix::libc;
-use ratelimit_tests::{Packet, Sender, Testbed, eventually, ip, on_cpus};
+use ratelimit_tests::{Packet, Sender, Testbed, WireOptions, eventually, ip, on_cpus};
 
 const SOURCE: &str = "203.0.113.7";
 const BATCH: usize = 64;
@@ -60,7 +60,8 @@ fn received(bed: &Testbed) -> u64 {
 
 /// Each CPU has a wire of its own, since one veth runs XDP on one CPU at a time.
 fn holds_each_rate_from(cpus: usize) {
-    let bed = Testbed::new();
+    // Its senders run ahead of everything else, and would starve another test's daemon.
+    let bed = Testbed::alone(WireOptions::default());
     let wires = [&bed.wire, &bed.add_wire(1)];
     let _daemon = bed.start("eth1");
     // For an address that the server does not have: it counts what passes and sends no answer.

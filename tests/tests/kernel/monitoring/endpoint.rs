@@ -105,7 +105,9 @@ fn stalled_scrapers_hold_up_nobody_and_are_dropped() {
 #[test]
 fn bad_requests_are_refused() {
     let bed = Testbed::new();
-    let daemon = bed.start(&format!("--metrics {METRICS}"));
+    let mut daemon = bed.start(&format!("--metrics {METRICS}"));
+    bed.ok("allow 192.0.2.1");
+    daemon.wait_for_log("allow 192.0.2.1");
     let log = daemon.log();
     let long = format!("GET /metrics HTTP/1.1\r\nX: {}", "x".repeat(16 << 10));
     for (request, code) in [

@@ -78,9 +78,7 @@ impl Member {
     fn start_with(&mut self, prepare: impl FnOnce(&mut Command) -> &mut Command) {
         let mut command = self.bed.limiter().command("run eth0");
         prepare(&mut command);
-        let mut process = Process::spawn(command).unwrap();
-        process.wait_ready(|_| Ok(self.bed.run("status").code == 0)).unwrap();
-        self.daemon = Some(Daemon(process));
+        self.daemon = Some(self.bed.start_command(command));
     }
 
     fn daemon(&mut self) -> &mut Daemon {

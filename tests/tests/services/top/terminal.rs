@@ -1,5 +1,7 @@
 //! A shell in tmux, on the server.
 
+use std::os::unix::net::UnixStream;
+
 use ratelimit_tests::{Host, Process, Testbed, output_of, wait_until};
 
 /// In the host's private folder.
@@ -17,7 +19,7 @@ impl Terminal {
         tmux.args(["-D", "-u", "-f", "/dev/null", "-S", SOCKET]);
         tmux.env("RATELIMIT", bed.limiter().command("").get_program()).env("PS1", "ready$ ");
         let mut server = Process::spawn(tmux).unwrap();
-        server.wait_ready(|_| bed.server.run(|| Ok(std::fs::exists(SOCKET)?))).unwrap();
+        server.wait_ready(|_| bed.server.run(|| Ok(UnixStream::connect(SOCKET).is_ok()))).unwrap();
         let terminal = Self { host: bed.server.clone(), _server: server };
         terminal.tmux(&["new-session", "-d", "-x80", "-y24", "sh", "-i"]);
         terminal.wait_for("ready$");

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use ratelimit_tests::{Daemon, Process, Signal, Testbed, eventually};
+use ratelimit_tests::{Daemon, Signal, Testbed, eventually};
 use serde_json::Value;
 
 use super::siege::{POLICY, Siege, served};
@@ -18,13 +18,14 @@ fn start(bed: &Testbed) -> Daemon {
         ("FAKETIME_NO_CACHE", "1"),
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
     ]);
-    let mut process = Process::spawn(command).unwrap();
-    process.wait_ready(|_| Ok(bed.run("status").code == 0)).unwrap();
-    Daemon(process)
+    bed.start_command(command)
 }
 
+/// The daemon reads the file at any moment, and must not find it empty.
 fn jump_to(bed: &Testbed, offset: i64) {
-    bed.server.write(OFFSET_FILE, format!("{offset:+}")).unwrap();
+    let next = format!("{OFFSET_FILE}.next");
+    bed.server.write(&next, format!("{offset:+}")).unwrap();
+    bed.server.run(|| Ok(std::fs::rename(&next, OFFSET_FILE)?)).unwrap();
 }
 
 /// How far the daemon's wall clock was ahead when it last stored a change.

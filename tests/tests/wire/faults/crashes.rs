@@ -36,6 +36,8 @@ fn two_hundred_crashes_among_set_and_reload_lose_no_change_and_leak_no_packet() 
     let mut random = fastrand::Rng::with_seed(9);
     let (mut all_set, mut all_denied) = (Vec::new(), Vec::<String>::new());
     let mut start_takes = Duration::ZERO;
+    // On a slow machine the daemon lives longer, so that it gets as far.
+    let mut longest_life = Duration::from_millis(200);
 
     Siege::STRICT.during(&bed, || {
         for round in 0..ROUNDS {
@@ -51,13 +53,16 @@ fn two_hundred_crashes_among_set_and_reload_lose_no_change_and_leak_no_packet() 
                 };
                 let setting = scope.spawn(move || until_refused(64, round, set));
                 let reloading = scope.spawn(move || until_refused(65, round, reload));
-                thread::sleep(Duration::from_micros(random.u64(..200_000)));
+                thread::sleep(longest_life.mul_f64(random.f64()));
                 daemon.kill();
                 (setting.join().unwrap(), reloading.join().unwrap())
             });
             // With no daemon to put anything right.
             set.last().inspect(|it| assert_eq!(served(&bed, it, 5), 3, "round {round}: {it}"));
             denied.last().inspect(|it| assert_eq!(served(&bed, it, 5), 0, "round {round}: {it}"));
+            if round % 10 == 9 && all_set.len().min(all_denied.len()) < usize::from(round / 3) {
+                longest_life = Duration::from_secs(2).min(longest_life * 3 / 2);
+            }
             all_set.extend(set);
             all_denied.extend(denied);
 

@@ -3,12 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::Duration;
 
 use aya::maps::{HashMap, Map, MapData};
 use aya_obj::generated::bpf_map_type::{BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_LRU_HASH};
 use ratelimit_common::state::{Record, SourceKey};
-use ratelimit_tests::{Daemon, Flood, Process, Signal, Sources, Testbed};
+use ratelimit_tests::{Daemon, Flood, Process, Signal, Sources, Testbed, eventually};
 
 use super::listed;
 use super::siege::{BANNED, POLICY, Siege, served};
@@ -34,8 +33,9 @@ fn survives(refills: u64, upgrade: impl FnOnce(&Testbed, Daemon) -> Daemon) {
     assert_eq!(known(), u64::from(KNOWN));
     bed.ok("set 192.0.2.9 --rate 1/hour --burst 3");
     let _successor = Siege { refills }.during(&bed, || {
-        // By then the verdicts are cached, and the siege's own sources are known.
-        thread::sleep(Duration::from_millis(200));
+        let before = bed.counters();
+        let settled = || bed.counters().since(before).total() > 2000;
+        eventually("the siege's sources to be known and their verdicts cached", settled);
         upgrade(&bed, daemon)
     });
 
