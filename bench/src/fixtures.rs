@@ -1,6 +1,6 @@
 //! The policies that are measured.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use fastrand::Rng;
@@ -65,7 +65,12 @@ impl Policy {
     }
 
     pub fn with_metrics(self) -> Self {
-        Self { config: format!("metrics = \"{METRICS}\"\n{}", self.config), ..self }
+        self.with("metrics", format_args!("'{METRICS}'"))
+    }
+
+    /// Adds a top-level key.
+    pub fn with(self, key: &str, value: impl Display) -> Self {
+        Self { config: format!("{key} = {value}\n{}", self.config), ..self }
     }
 
     pub fn denying(self, family: Family, entries: usize) -> Self {
@@ -80,7 +85,7 @@ impl DenyList {
         (0..self.entries).fold(String::new(), |mut text, _| {
             let network = random_network(&mut rng, self.family);
             let single = network.prefix_len() == network.max_prefix_len();
-            let entry: &dyn std::fmt::Display = if single { &network.addr() } else { &network };
+            let entry: &dyn Display = if single { &network.addr() } else { &network };
             writeln!(text, "{entry}").expect("a string takes any text");
             text
         })

@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use ratelimit_lab::{Family, Limiter, Packet, Program, Redis, Verdict, Wire, WireOptions};
 
-use crate::commands::figures::{Figures, milliseconds};
-use crate::commands::usage;
 use crate::options::Options;
-use crate::report::{Report, median};
+use crate::report::{Figures, Report, median, milliseconds};
 use crate::server::Server;
+use crate::usage;
 
 const METHOD: &str = "Every daemon and redis-server has its own network namespace, and all share \
     this machine's CPUs. A time ends when the last host's XDP program gives the new verdict, tried \
@@ -38,7 +37,7 @@ pub fn run(options: &Options) -> Result<Report> {
 
 fn spread(figures: &mut Figures, options: &Options) -> Result<()> {
     let mut redis = start_redis()?;
-    let hosts = (0..HOSTS).map(|_| start(prepare(&mut redis)?)).collect::<Result<Vec<_>>>()?;
+    let hosts = (0..HOSTS).map(|_| start(&mut redis)).collect::<Result<Vec<_>>>()?;
     let programs = hosts.iter().map(Server::program).collect::<Result<Vec<_>>>()?;
     let (mut bans, mut denies) = (Vec::new(), Vec::new());
     for round in 0..options.effort(HOSTS, 3) {
@@ -67,14 +66,14 @@ fn spread(figures: &mut Figures, options: &Options) -> Result<()> {
 
 fn take_in(figures: &mut Figures, options: &Options) -> Result<()> {
     let mut redis = start_redis()?;
-    let first = start(prepare(&mut redis)?)?;
+    let first = start(&mut redis)?;
     let sources: Vec<_> = (0..ENTRIES).map(|n| source(n).to_string()).collect();
     for sources in sources.chunks(SOURCES_PER_COMMAND) {
         first.limiter.text(&format!("deny {} --fleet", sources.join(" ")))?;
     }
     let mut join = || {
         let (wire, begin) = (prepare(&mut redis)?, Instant::now());
-        let host = start(wire)?;
+        let host = Server::start_as_configured(wire)?;
         wait_for(&[host.program()?], source(ENTRIES - 1), Verdict::Drop)?;
         let time = begin.elapsed().as_secs_f64() * 1e3;
         let listed = host.limiter.json("list")?["entries"].as_array().map(Vec::len);
@@ -82,8 +81,7 @@ fn take_in(figures: &mut Figures, options: &Options) -> Result<()> {
         Ok((time, host))
     };
     let rounds = 0..options.effort(5, 1);
-    let times = rounds.clone().map(|_| Ok(join()?.0)).collect::<Result<Vec<_>>>();
-    figures.add("100,000 entries: a new host", times.map(|it| median(&it)), "ms", None)?;
+    figures.add_time("100,000 entries: a new host", rounds.clone().map(|_| Ok(join()?.0)), None)?;
 
     let (_, second) = join()?;
     let programs = [first.program()?, second.program()?];
@@ -94,8 +92,11 @@ fn take_in(figures: &mut Figures, options: &Options) -> Result<()> {
             wait_for(&programs, source(round), Verdict::Pass)
         })
     };
-    let time = rounds.map(change).collect::<Result<Vec<_>>>().map(|it| median(&it));
-    figures.add("100,000 entries: unset --fleet on 2 hosts", time, "ms", Some(1000.0))?;
+    figures.add_time(
+        "100,000 entries: unset --fleet on 2 hosts",
+        rounds.map(change),
+        Some(1000.0),
+    )?;
     thread::sleep(Duration::from_secs(2));
     figures.add("100,000 entries: memory", usage::resident_megabytes(&second), "MB", None)
 }
@@ -123,10 +124,8 @@ fn prepare(redis: &mut Redis) -> Result<Wire> {
     Ok(wire)
 }
 
-fn start(wire: Wire) -> Result<Server> {
-    let limiter = Limiter::from_env(wire.server())?;
-    let daemon = limiter.start(wire.interface())?;
-    Ok(Server { wire, limiter, daemon })
+fn start(redis: &mut Redis) -> Result<Server> {
+    Server::start_as_configured(prepare(redis)?)
 }
 
 /// Scattered over 10.0.0.0/8.

@@ -9,6 +9,7 @@ mod packets;
 mod replay;
 mod report;
 mod server;
+mod usage;
 
 use std::fs;
 use std::io::{Write, stdout};

@@ -20,6 +20,10 @@ impl Server {
 
     pub fn start_on(wire: Wire, policy: &Policy) -> Result<Self> {
         write_policy(wire.server(), policy)?;
+        Self::start_as_configured(wire)
+    }
+
+    pub fn start_as_configured(wire: Wire) -> Result<Self> {
         let limiter = Limiter::from_env(wire.server())?;
         let daemon = limiter.start(wire.interface())?;
         Ok(Self { wire, limiter, daemon })

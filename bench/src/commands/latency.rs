@@ -1,72 +1,84 @@
 //! How long each command takes, from starting its process until that ends.
 
 use std::thread::sleep;
-use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use ratelimit::control::{Client, Request};
-use ratelimit::places::Instance;
-use ratelimit::report::{Overview, Selection};
-use ratelimit_lab::Limiter;
+use anyhow::Result;
+use ratelimit_lab::{Family, Limiter};
 
-use super::figures::{Figures, milliseconds};
-use crate::fixtures::METRICS;
+use super::subject::Subject;
+use super::watching::{BETWEEN_FRAMES, frame, scrape};
 use crate::options::Options;
-use crate::report::median;
-use crate::server::Server;
+use crate::report::{Figures, milliseconds};
 
-/// A name, the arguments, and the target in milliseconds. `#` is the round, so each changes something.
-const COMMANDS: [(&str, &str, Option<f64>); 13] = [
+/// A name, the arguments, and the target in milliseconds. `#` is the round, so that each changes
+/// something, and `@` the start of an address.
+type Timed = (&'static str, &'static str, Option<f64>);
+
+const QUICK: [Timed; 10] = [
     ("status", "status", None),
     ("stats", "stats", Some(20.0)),
-    ("top", "top", Some(200.0)),
     ("list", "list", None),
-    ("explain", "explain 203.0.113.7", None),
+    ("explain", "explain @7", None),
     ("set", "set --rule other-0 --rate 2#", Some(50.0)),
-    ("set SOURCE", "set 203.0.113.# --rate 50", Some(50.0)),
-    ("allow", "allow 192.0.2.#", Some(50.0)),
-    ("deny", "deny 198.51.100.#", Some(50.0)),
-    ("unset", "unset 198.51.100.#", None),
-    ("reload", "reload", None),
-    ("check", "check --config CONFIG", None),
+    ("set SOURCE", "set @1# --rate 50", Some(50.0)),
+    ("allow", "allow @2#", Some(50.0)),
+    ("deny", "deny @10#", Some(50.0)),
+    ("unset", "unset @10#", Some(50.0)),
     ("doctor", "doctor eth0", None),
+];
+const READING_LISTS: [Timed; 2] =
+    [("reload", "reload", None), ("check", "check --config CONFIG", None)];
+/// These end only when there is traffic.
+const TAPS: [Timed; 2] = [
+    ("capture of 1,000 packets", "capture -w /dev/null -c 1000", None),
+    ("suggest, watching for 1 s", "suggest --for 1s", None),
 ];
 
 pub fn measure(
     figures: &mut Figures,
     state: &str,
-    server: &Server,
+    subject: &Subject,
     options: &Options,
 ) -> Result<()> {
-    let rounds = 1..=options.effort(9, 3);
-    let mut time = |name: &str, target, work: &dyn Fn(u32) -> Result<String>| {
-        let samples = rounds.clone().map(|round| milliseconds(|| work(round)));
-        let time = samples.collect::<Result<Vec<_>>>().map(|samples| median(&samples));
-        figures.add(&format!("{state}: {name}"), time, "ms", target)
-    };
-    for (name, arguments, target) in COMMANDS {
-        let arguments = arguments.replace("CONFIG", Limiter::CONFIG);
-        time(name, target, &|n| server.limiter.text(&arguments.replace('#', &n.to_string())))?;
-    }
-    time("scrape", Some(20.0), &|_| scrape(server))?;
-    let frames = rounds.map(|_| {
-        // Sooner, the daemon would answer from its last scan.
-        sleep(Duration::from_millis(500));
+    let (server, many, few) = (&subject.server, options.effort(9, 3), 3);
+    time_commands(figures, state, subject, &QUICK, many)?;
+    time_commands(figures, state, subject, &READING_LISTS, few)?;
+    let scrapes = (0..many).map(|_| milliseconds(|| scrape(server)));
+    figures.add_time(&format!("{state}: scrape"), scrapes, Some(20.0))?;
+
+    let (scans, target) = if subject.has_usual_table() { (many, Some(200.0)) } else { (few, None) };
+    time_commands(figures, state, subject, &[("top", "top", target)], scans)?;
+    let frames = (0..scans).map(|_| {
+        sleep(BETWEEN_FRAMES);
         milliseconds(|| frame(server))
     });
-    let time = frames.collect::<Result<Vec<_>>>().map(|samples| median(&samples));
-    figures.add(&format!("{state}: full-screen top, a frame"), time, "ms", Some(200.0))?;
+    figures.add_time(&format!("{state}: full-screen top, a frame"), frames, target)?;
     server.limiter.text("unset --all").map(drop)
 }
 
-pub fn scrape(server: &Server) -> Result<String> {
-    let page = server.host().get(METRICS, "/metrics")?;
-    ensure!(page.body.contains("ratelimit_packets_total"), "the scrape has no counters: {page:?}");
-    Ok(page.body)
+pub fn measure_taps(
+    figures: &mut Figures,
+    state: &str,
+    subject: &Subject,
+    options: &Options,
+) -> Result<()> {
+    time_commands(figures, state, subject, &TAPS, options.effort(3, 1))
 }
 
-/// What the full-screen `top` asks for each frame.
-pub fn frame(server: &Server) -> Result<Overview> {
-    let client = Client::new(&Instance::DEFAULT.parse().map_err(anyhow::Error::msg)?);
-    server.host().run(|| client.ask(&Request::Overview(Selection::default())))
+fn time_commands(
+    figures: &mut Figures,
+    state: &str,
+    subject: &Subject,
+    commands: &[Timed],
+    rounds: u32,
+) -> Result<()> {
+    let network = if subject.family == Family::V4 { "203.0.113." } else { "2001:db8:ffff::" };
+    commands.iter().try_for_each(|&(name, arguments, target)| {
+        let arguments = arguments.replace("CONFIG", Limiter::CONFIG).replace('@', network);
+        let samples = (1..=rounds).map(|round| {
+            let arguments = arguments.replace('#', &round.to_string());
+            milliseconds(|| subject.server.limiter.text(&arguments))
+        });
+        figures.add_time(&format!("{state}: {name}"), samples, target)
+    })
 }

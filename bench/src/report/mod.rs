@@ -1,6 +1,7 @@
 //! One part's results: a Markdown table, the same as JSON, and a chart.
 
 mod chart;
+mod figures;
 
 use std::fmt::{self, Display};
 use std::{fs, thread};
@@ -11,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::chart::Chart;
+pub use self::figures::{Figures, milliseconds};
 
 pub struct Report {
     method: &'static str,

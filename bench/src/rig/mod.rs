@@ -42,6 +42,8 @@ pub struct Rig {
     driver: Program,
     /// The first source that no run has used yet.
     unused: u32,
+    /// The most packets in one system call, during which no RCU grace period can end.
+    pub slice: u32,
     _parking: Host,
 }
 
@@ -73,7 +75,7 @@ impl Rig {
         park_drivers(&mut ebpf, &parking)?;
         let plans = ebpf.take_map("PLAN").context("no plan map")?.try_into()?;
         let driver = program(&ebpf, "drive_frags")?;
-        Ok(Self { ebpf, plans, driver, unused: 1 << 24, _parking: parking })
+        Ok(Self { ebpf, plans, driver, unused: 1 << 24, slice: u32::MAX, _parking: parking })
     }
 
     pub fn baseline(&self) -> Result<Program> {
@@ -157,7 +159,9 @@ impl Rig {
         let time = || {
             start.wait();
             let before = clock()?;
-            self.driver.test_run(&frame, repeat)?;
+            for sent in (0..repeat).step_by(self.slice as usize) {
+                self.driver.test_run(&frame, self.slice.min(repeat - sent))?;
+            }
             Ok(clock()? - before)
         };
         let busy = host.run(|| {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::report::{Report, met_or_missed};
+use super::{Report, median, met_or_missed};
 
 pub struct Figures(pub Report);
 
@@ -37,6 +37,17 @@ impl Figures {
             vec![format!("{:.1} {unit}", figure.value), target.unwrap_or_default()]
         };
         self.0.add(name, figure, cells).map(drop)
+    }
+
+    /// The median of several times in milliseconds.
+    pub fn add_time(
+        &mut self,
+        name: &str,
+        samples: impl Iterator<Item = Result<f64>>,
+        at_most: Option<f64>,
+    ) -> Result<()> {
+        let samples = samples.collect::<Result<Vec<_>>>();
+        self.add(name, samples.map(|samples| median(&samples)), "ms", at_most)
     }
 }
 

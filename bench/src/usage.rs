@@ -1,4 +1,4 @@
-//! What a daemon uses, as `/proc` tells it.
+//! What a process uses, as `/proc` tells it.
 
 use std::collections::HashMap;
 use std::fs;
@@ -17,6 +17,11 @@ pub fn resident_megabytes(server: &Server) -> Result<f64> {
 
 pub fn peak_megabytes(process: &Process) -> Result<f64> {
     status_megabytes(process, "VmHWM")
+}
+
+/// Makes the peak start again from the present size.
+pub fn forget_peak(process: &Process) -> Result<()> {
+    Ok(fs::write(format!("/proc/{}/clear_refs", process.id()), "5")?)
 }
 
 /// Of all its threads.
