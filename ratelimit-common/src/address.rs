@@ -59,6 +59,12 @@ impl Address {
         self.high >> 54 == 0xfe80 >> 6
     }
 
+    /// Not keyed, so only for where a collision does no harm.
+    #[inline(always)]
+    pub fn hash(self) -> u64 {
+        crate::hash::mix(self.high ^ self.low.rotate_left(23))
+    }
+
     pub fn from_bits(bits: u128) -> Self {
         Self { high: (bits >> 64) as u64, low: bits as u64 }
     }

@@ -35,6 +35,8 @@ pub struct Case {
     pub positions: [u32; 2],
     /// What a dry rule would do.
     pub trial: CounterId,
+    /// What the cache's entry had dropped since it was last settled.
+    pub drops_in_hold: u16,
     pub has_hold: u8,
     /// The cache's entry for these packets counts for their record, and is square with it.
     pub is_settled: u8,
@@ -58,9 +60,14 @@ impl Case {
         (self.generation, self.slot) = (generation, slot);
         self.terms_until = Moment::NEVER;
         self.overrides = 0;
-        (self.has_hold, self.is_settled, self.was_dropped) = (0, 0, 0);
+        self.forget_entry();
         self.connection = UNASKED;
         self.clock.start();
+    }
+
+    #[inline(always)]
+    pub fn forget_entry(&mut self) {
+        (self.has_hold, self.is_settled, self.was_dropped) = (0, 0, 0);
     }
 
     /// Returns the hold's verdict.
@@ -96,7 +103,7 @@ impl Case {
         self.connection == OWN
     }
 
-    /// The same, for drops that come by the million: it takes the peers' word that there is none.
+    /// The same, for drops that come by the million: it trusts what earlier lookups have shown.
     #[inline(always)]
     pub fn is_own_connection_in_flood(&mut self, ctx: *mut xdp_md) -> bool {
         maps::control().is_some_and(|control| self.packet.may_be_reply(control))

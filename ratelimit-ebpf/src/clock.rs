@@ -36,6 +36,8 @@ pub struct Clock {
     pub now: Moment,
     pub tick_start: Moment,
     pub tick: Tick,
+    /// How often a flooder has come to its record for a token in this tick.
+    pub renewals: u32,
     is_precise: u32,
 }
 
@@ -45,6 +47,7 @@ impl Clock {
         let tick = tick();
         self.is_precise = 0;
         if core::intrinsics::unlikely(self.tick != tick) || maps::scene().is_some() {
+            self.renewals *= u32::from(self.tick == tick);
             self.tick = tick;
             self.tick_start = self.precise();
         }

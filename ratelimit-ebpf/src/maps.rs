@@ -114,8 +114,12 @@ pub fn scene() -> Option<&'static Scene> {
     if core::intrinsics::likely(setting!(simulated) == 0) { None } else { SCENE.get(0) }
 }
 
+/// A simulation's verdicts must not depend on where it is scheduled.
 #[inline(always)]
 pub fn cpu() -> u32 {
+    if setting!(simulated) != 0 {
+        return 0;
+    }
     // SAFETY: the helper has no arguments and cannot fail.
     unsafe { bpf_get_smp_processor_id() }
 }

@@ -1,5 +1,6 @@
 //! Measures one row: every program takes its turn in every round, so that all meet the same noise.
 
+use std::net::UdpSocket;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +10,7 @@ use serde::Serialize;
 use super::contender::Contender;
 use super::rows::{Row, Target};
 use crate::options::Options;
-use crate::rig::{Lane, Rig, Senders};
+use crate::rig::{Lane, Rig, Senders, Traffic};
 use crate::server::Server;
 
 /// Below this a difference of two timings is noise, and a ratio to it would mean nothing.
@@ -45,6 +46,7 @@ pub fn run(row: &Row, options: &Options) -> Result<Outcome> {
     let policies = [&row.policy].into_iter().chain(&row.without);
     let servers: Vec<_> = policies.map(Server::start).collect::<Result<_>>()?;
     let host = servers[0].host();
+    let _listener = host.run(|| Ok(UdpSocket::bind(("::", Traffic::HIGH_PORT))?))?;
 
     let mut ours = Vec::new();
     for server in &servers {
@@ -67,7 +69,7 @@ pub fn run(row: &Row, options: &Options) -> Result<Outcome> {
     for _ in 0..rounds {
         let field = idle.iter_mut().chain([&mut baseline]).chain(&mut ours).chain(&mut peers);
         for contender in field {
-            contender.sample(rig, row, Duration::from_millis(millis))?;
+            contender.sample(rig, row, row.sample_length(Duration::from_millis(millis)))?;
         }
     }
 

@@ -1,10 +1,13 @@
 //! What is measured, and the target of each row.
 
+use std::time::Duration;
+
 use ratelimit_lab::Family;
 use serde::Serialize;
 
 use super::ledger::Allowance;
 use crate::fixtures::Policy;
+use crate::rig::Aim::{AcksAtRandomHighPorts, HighPort, UdpAtRandomHighPorts};
 use crate::rig::Senders::{self, Known, New};
 use crate::rig::{PACKET_BYTES, Traffic};
 
@@ -12,6 +15,7 @@ use crate::rig::{PACKET_BYTES, Traffic};
 const TIGHT: u64 = 10;
 /// A rate that none of 1,000 sources can reach.
 const LOOSE: u64 = 200_000;
+const CROWD: u32 = 100_000;
 /// The highest rate that ratelimit accepts.
 const HIGHEST: u64 = 100_000_000;
 
@@ -50,7 +54,7 @@ fn plain_limits() -> Vec<Row> {
     let many = [
         Row::new("1,000 sources", Known(1000), TIGHT).faster(3.0),
         Row::new("10,000 sources", Known(10_000), TIGHT).faster(4.0),
-        Row::new("100,000 sources", Known(100_000), TIGHT).faster(3.0),
+        Row::new("100,000 sources", Known(CROWD), TIGHT).faster(3.0),
         Row::new("1,000 sources all passing", Known(1000), LOOSE).faster(1.2),
     ];
     let single = [one(1000), one(TIGHT)].into_iter().flat_map(Row::in_both_families);
@@ -59,13 +63,17 @@ fn plain_limits() -> Vec<Row> {
 
 fn floods() -> Vec<Row> {
     let spoofed = Row::new("every source new", New, TIGHT).faster(4.0).in_both_families();
-    let acks = [
-        Row::new("ACK flood from 1 source", Known(1), TIGHT),
-        Row::new("ACK flood from random sources", New, TIGHT).faster(1.0),
+    let at_high_ports = [
+        (AcksAtRandomHighPorts, Row::new("ACK flood from 1 source", Known(1), TIGHT)),
+        (AcksAtRandomHighPorts, Row::new("ACK flood from random sources", New, TIGHT).faster(1.0)),
+        (HighPort, Row::new("UDP at a server's high port, 1,000 sources", Known(1000), TIGHT)),
+        (UdpAtRandomHighPorts, Row::new("UDP at random high ports, 1 source", Known(1), TIGHT)),
+        (UdpAtRandomHighPorts, Row::new("UDP at random high ports, random sources", New, TIGHT)),
     ];
-    let acks = acks.map(|row| Row { traffic: Traffic { acks: true, ..row.traffic }, ..row });
-    let acks = acks.into_iter().flat_map(Row::in_both_families);
-    spoofed.into_iter().flat_map(Row::on_one_and_two_cpus).chain(acks).collect()
+    let aimed =
+        at_high_ports.map(|(aim, row)| Row { traffic: Traffic { aim, ..row.traffic }, ..row });
+    let aimed = aimed.into_iter().flat_map(Row::in_both_families);
+    spoofed.into_iter().flat_map(Row::on_one_and_two_cpus).chain(aimed).collect()
 }
 
 fn large_policies() -> Vec<Row> {
@@ -143,6 +151,12 @@ impl Row {
     /// Enough packets to fill the caches, and to use up what buckets earned while others ran.
     pub fn warm_up(&self) -> u32 {
         (self.traffic.pool() * 25).max(300_000)
+    }
+
+    /// The programs come back to a source's record about once a second. Where that is much of
+    /// their work, a sample that is shorter would hit or miss it.
+    pub fn sample_length(&self, usual: Duration) -> Duration {
+        if self.traffic.pool() >= CROWD { Duration::from_secs(1) } else { usual }
     }
 
     fn new(title: &str, senders: Senders, rate: u64) -> Self {

@@ -17,7 +17,7 @@ use nix::time::ClockId;
 use ratelimit_lab::{Counters, Host, Program};
 
 use self::plan::Plan;
-pub use self::traffic::{PACKET_BYTES, Senders, Traffic};
+pub use self::traffic::{Aim, PACKET_BYTES, Senders, Traffic};
 use crate::cpu;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/bench.o");

@@ -13,8 +13,18 @@ pub struct Traffic {
     pub family: Family,
     pub senders: Senders,
     pub cpus: usize,
-    /// TCP ACKs to random high ports, instead of UDP to port 9.
-    pub acks: bool,
+    pub aim: Aim,
+}
+
+/// All but the first could be replies to the host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Aim {
+    /// UDP to port 9.
+    LowPort,
+    /// UDP to [`Traffic::HIGH_PORT`].
+    HighPort,
+    UdpAtRandomHighPorts,
+    AcksAtRandomHighPorts,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,9 +36,11 @@ pub enum Senders {
 }
 
 impl Traffic {
+    pub const HIGH_PORT: u16 = 51_820;
+
     /// UDP over IPv4, on one CPU.
     pub const fn of(senders: Senders) -> Self {
-        Self { family: Family::V4, senders, cpus: 1, acks: false }
+        Self { family: Family::V4, senders, cpus: 1, aim: Aim::LowPort }
     }
 
     /// How many sources come again and again.
@@ -41,14 +53,16 @@ impl Traffic {
 
     pub(super) fn plan(self) -> Plan {
         let ipv6 = (self.family == Family::V6).into();
-        Plan { pool: self.pool(), ipv6, high_ports: self.acks.into(), ..Plan::default() }
+        let high_ports = matches!(self.aim, Aim::UdpAtRandomHighPorts | Aim::AcksAtRandomHighPorts);
+        Plan { pool: self.pool(), ipv6, high_ports: high_ports.into(), ..Plan::default() }
     }
 
     pub(super) fn frame(self) -> Result<Vec<u8>> {
         let Addresses { client, server, .. } = Addresses::new(self.family, 0);
-        let packet = match self.acks {
-            true => Packet::tcp(client, server, TcpFlags::Ack),
-            false => Packet::udp(client, server),
+        let packet = match self.aim {
+            Aim::AcksAtRandomHighPorts => Packet::tcp(client, server, TcpFlags::Ack),
+            Aim::HighPort => Packet::udp(client, server).ports(443, Self::HIGH_PORT),
+            Aim::LowPort | Aim::UdpAtRandomHighPorts => Packet::udp(client, server),
         };
         packet.size(PACKET_BYTES as usize).frame()
     }

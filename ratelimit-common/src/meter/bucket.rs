@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{Algorithm, Meter, Wait};
+use super::{Algorithm, Instalments, Meter, Wait};
 use crate::{
     shared::Word,
     time::{Moment, SECOND},
@@ -29,14 +29,16 @@ impl Bucket<'_> {
         // Rounding down errs in favour of a source that sends at exactly its rate.
         let cost = (u128::from(period) << shift << 32) / u128::from(count);
         let depth = cost.saturating_mul(burst.into()) >> 32;
-        let spare_ticks = (refill - refill / u128::from(burst)) / u128::from(tick.max(1));
+        let (spare, tick) = (refill - refill / u128::from(burst), tick.max(1));
+        let spare = u64::try_from(spare).unwrap_or(u64::MAX);
         Meter {
             span: (cost >> 32) as u64,
             fraction: cost as u32,
             depth: depth.min(1 << DEPTH_BITS) as u64,
             burst,
             shift,
-            burst_ticks: spare_ticks.min(255) as u8,
+            burst_ticks: (spare / tick).min(255) as u8,
+            instalments: Instalments::new(period.div_ceil(count), spare, tick),
             ..Meter::zeroed()
         }
     }
@@ -71,11 +73,25 @@ impl Bucket<'_> {
         word.add(self.cost(tokens).wrapping_neg());
     }
 
-    /// Nanoseconds until one token can be taken.
+    /// Nanoseconds until one token can be taken from a bucket in the state `seen`.
     #[inline(always)]
-    pub fn wait(self, word: &Word, now: Moment) -> u64 {
+    pub fn wait(self, seen: u64, now: Moment) -> u64 {
         let tolerance = self.0.depth.saturating_sub(self.cost(1));
-        self.debt(word.get(), now).saturating_sub(tolerance) >> self.shift()
+        self.debt(seen, now).saturating_sub(tolerance) >> self.shift()
+    }
+
+    /// Takes the meter's instalments, unless the state has moved on from `seen`. Returns the new one.
+    #[inline(always)]
+    pub fn take_instalments(self, word: &Word, seen: u64) -> Option<u64> {
+        let after = seen.wrapping_add(self.cost(self.0.instalments.left().into()));
+        word.replace(seen, after).then_some(after)
+    }
+
+    /// Gives back the last instalments, if the state is still that `after` they were taken. Once
+    /// another CPU has drawn on the bucket, they may be tokens that it would have spilled.
+    #[inline(always)]
+    pub fn refund_instalments(self, word: &Word, after: u64, unused: u16) {
+        word.replace(after, after.wrapping_sub(self.cost(unused.into())));
     }
 
     /// Whether a time up to a tick early gives the same verdict as the precise one. A full

@@ -3,11 +3,13 @@
 
 mod bucket;
 mod fixed_window;
+mod instalments;
 mod sliding_window;
 
 pub use bucket::Bucket;
 use bytemuck::{Pod, Zeroable};
 pub use fixed_window::FixedWindow;
+pub use instalments::Instalments;
 pub use sliding_window::{CellWords, Cells, SlidingWindow};
 
 use crate::hash::mix;
@@ -51,7 +53,8 @@ pub struct Meter {
     burst_ticks: u8,
     /// Buckets: how many tokens a CPU may take in advance.
     batch: u16,
-    _padding: u16,
+    /// Buckets: what a CPU may take before it is due.
+    pub instalments: Instalments,
 }
 
 impl Meter {

@@ -2,6 +2,7 @@
 
 mod ban;
 mod cache;
+mod listeners;
 mod peers;
 mod record;
 mod sieve;
@@ -9,6 +10,7 @@ mod sieve;
 pub use ban::*;
 use bytemuck::Zeroable;
 pub use cache::*;
+pub use listeners::*;
 pub use peers::*;
 pub use record::*;
 pub use sieve::*;
@@ -35,6 +37,7 @@ pub struct State {
     _rest_of_line: [u64; 2],
     pub rules: [RuleState; RuleSlot::COUNT.next_power_of_two() as usize],
     pub peers: Peers,
+    pub listeners: Listeners,
 }
 
 impl State {

@@ -4,7 +4,7 @@
 
 use bytemuck::Zeroable;
 
-use crate::{address::Address, hash::mix, opaque::element, shared::Word};
+use crate::{address::Address, opaque::element, shared::Word};
 
 const WORDS: usize = 4096;
 
@@ -38,8 +38,8 @@ impl Peers {
     }
 
     #[inline(always)]
-    fn place(&self, Address { high, low }: Address) -> (&Word, u32) {
-        let hash = (mix(high ^ low.rotate_left(23)) >> 32) as u32;
+    fn place(&self, address: Address) -> (&Word, u32) {
+        let hash = (address.hash() >> 32) as u32;
         (element(&self.bits, hash / 64), hash)
     }
 }

@@ -157,7 +157,7 @@ impl Buckets {
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Record {
-    /// Packets and bytes.
+    /// Packets and bytes. Without a limit on bytes, the second word is the receipt for instalments.
     pub buckets: Buckets,
     pub passed: Word,
     /// Without those that are still pending in a verdict cache.

@@ -1,5 +1,7 @@
-//! The sieve, the restart of buckets and the summary of bans.
+//! What the program remembers, but for the meters themselves.
 
 mod bans;
 mod buckets;
+mod instalments;
+mod listeners;
 mod sieve;

@@ -1,21 +1,22 @@
 //! Fills this CPU's verdict cache, and hands what its entries have counted to the records.
 
-use core::intrinsics::{likely, unlikely};
+use core::intrinsics::unlikely;
 
 use aya_ebpf::helpers::bpf_get_prandom_u32;
 use ratelimit_common::{
+    meter::Instalments,
     opaque::element,
     outcome::{CounterId, Reason, Verdict},
-    state::{CacheEntry, CacheSet, Record, WAYS},
+    state::{CacheEntry, Proviso, Record, WAYS},
     time::{MILLISECOND, Moment, SECOND, Tick},
 };
 
-use super::{LEN_MASK, LIVE_TICKS, tells_hosts_apart};
+use super::{Slot, is_idle, tells_hosts_apart};
 use crate::{
     case::Case,
     clock::tick_nanos,
     limit::records,
-    maps::{self, CACHE_KEYS, TALLIES},
+    maps::{self, CACHE, CACHE_KEYS, TALLIES},
 };
 
 /// Coming back to its record this often keeps a heavy source fresh in the LRU.
@@ -30,12 +31,15 @@ const TRIES_PER_EVICTION: u32 = 64;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Hold {
-    pub nanos: u64,
     /// Shorter packets may still pass.
     pub min_len: u32,
     /// For a pass: the tokens that have been taken for it.
     pub prepaid: u16,
-    /// Rounds the hold up to a tick, not down.
+    /// For a drop: the same.
+    pub instalments: Instalments,
+    /// Never zero, or the compiler would clear these four with a call.
+    pub nanos: u64,
+    /// Ticks to add, after rounding down.
     pub overrun: u8,
     pub verdict: Verdict,
 }
@@ -43,14 +47,20 @@ pub struct Hold {
 impl Hold {
     #[inline(always)]
     pub fn longest(reason: Reason) -> Self {
-        let verdict = Verdict::drop(reason);
-        Self { nanos: LONGEST_HOLD, min_len: 0, prepaid: 0, overrun: 0, verdict }
+        Self { nanos: LONGEST_HOLD, overrun: 0, verdict: Verdict::drop(reason), ..Self::passes(0) }
     }
 
     /// Good until the end of this tick.
     #[inline(always)]
     pub fn passes(prepaid: u16) -> Self {
-        Self { nanos: 0, min_len: 0, prepaid, overrun: 1, verdict: Verdict::PASS }
+        Self {
+            nanos: 1,
+            min_len: 0,
+            prepaid,
+            instalments: Instalments::NONE,
+            overrun: 1,
+            verdict: Verdict::PASS,
+        }
     }
 }
 
@@ -64,12 +74,22 @@ pub fn settle(case: &mut Case, record: &Record) -> u16 {
         return 0;
     }
     (case.is_settled, case.was_dropped) = (1, counter.is_drop().into());
-    entry.hand_over(record)
+    case.drops_in_hold = entry.pending_drops();
+    // Or else it would come to life again when the ticks wrap.
+    let stale = is_idle(entry, case.clock.tick);
+    let unused = entry.hand_over(record);
+    if unlikely(stale) {
+        entry.head.set(0);
+    }
+    unused
 }
 
-/// Caches the case's hold. A drop that no record has counted becomes the entry's first.
+/// Caches the case's hold, if it has one. A drop that no record has counted becomes the entry's first.
 #[inline(always)]
 pub fn remember(case: &mut Case, counter: CounterId) -> Option<()> {
+    if case.has_hold == 0 || case.slot.is_unknown() {
+        return None;
+    }
     // SAFETY: the pointer is valid for the call.
     if unlikely(case.is_settled == 0) && unsafe { claim_entry(case, counter.bits().into()) } == 0 {
         return None;
@@ -80,9 +100,15 @@ pub fn remember(case: &mut Case, counter: CounterId) -> Option<()> {
         let left = case.clock.now.until(case.terms_until).min(2 * LONGEST_HOLD) as u32;
         ticks = ticks.min((left / tick_nanos()).saturating_sub(1));
     }
-    let min_len = u64::from(hold.min_len);
-    entry.tag_and_len.set(case.slot.tag | min_len & LEN_MASK);
-    entry.expires.set(case.clock.tick.plus(if likely(min_len <= LEN_MASK) { ticks } else { 0 }));
+    let mut proviso = Proviso::paying(hold.instalments);
+    if hold.min_len != 0 {
+        match Proviso::from_len(hold.min_len) {
+            Some(from_len) => proviso = from_len,
+            None => ticks = 0,
+        }
+    }
+    entry.head.set(case.slot.tag | u64::from(proviso.0));
+    entry.expires.set(case.clock.tick.plus(ticks));
     entry.counter.set(counter);
     entry.uses.set(if !counter.is_drop() {
         CacheEntry::USED_UP - hold.prepaid
@@ -114,7 +140,7 @@ fn claim(case: &mut Case, counter: CounterId) -> Option<()> {
             return Some(());
         }
     } else {
-        case.slot.way = vacancy(case.slot.cache_set()?, case.clock.tick)?;
+        find_vacancy(&mut case.slot, case.clock.tick)?;
     }
     let (entry, key) =
         (case.slot.entry()?, element(&CACHE_KEYS.get(case.slot.set)?.0, case.slot.way));
@@ -137,14 +163,19 @@ fn claim(case: &mut Case, counter: CounterId) -> Option<()> {
     Some(())
 }
 
-/// A way that has not been used for a second, or now and then any.
+/// Moves the slot to an idle way, or now and then to any that has no tokens in it.
 #[inline(always)]
-fn vacancy(set: &CacheSet, tick: Tick) -> Option<u32> {
-    let second_ago = tick.plus((SECOND as u32 / tick_nanos()).wrapping_neg());
-    let idle = |entry: &CacheEntry| !entry.expires.get().is_within(2 * LIVE_TICKS, second_ago);
-    set.0.iter().position(idle).map(|way| way as u32).or_else(|| {
-        // SAFETY: the helper has no arguments and cannot fail.
-        let random = unsafe { bpf_get_prandom_u32() };
-        random.is_multiple_of(TRIES_PER_EVICTION).then_some((random >> 16) % WAYS as u32)
-    })
+fn find_vacancy(slot: &mut Slot, now: Tick) -> Option<()> {
+    for set in [slot.set, slot.set ^ 1] {
+        if let Some(way) = CACHE.get(set)?.0.iter().position(|entry| is_idle(entry, now)) {
+            (slot.set, slot.way) = (set, way as u32);
+            return Some(());
+        }
+    }
+    // SAFETY: the helper has no arguments and cannot fail.
+    let random = unsafe { bpf_get_prandom_u32() };
+    let way = (random >> 16) % WAYS as u32;
+    let victim = element(&slot.cache_set()?.0, way);
+    (random.is_multiple_of(TRIES_PER_EVICTION) && victim.instalments().left() == 0)
+        .then(|| slot.way = way)
 }

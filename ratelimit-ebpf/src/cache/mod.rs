@@ -1,5 +1,6 @@
 //! Reads this CPU's verdict cache.
 
+pub mod consult;
 pub mod fill;
 
 use core::intrinsics::{likely, unlikely};
@@ -10,7 +11,8 @@ use ratelimit_common::{
     opaque::{element, opaque},
     outcome::CounterId,
     policy::{Control, Generation},
-    state::{CacheEntry, CacheSet, WAYS},
+    state::{CacheEntry, CacheSet, Proviso, WAYS},
+    time::{SECOND, Tick},
 };
 
 use crate::{
@@ -21,7 +23,6 @@ use crate::{
 
 /// More than the longest hold at any tick rate.
 const LIVE_TICKS: u32 = 2048;
-const LEN_MASK: u64 = 0xffff;
 
 /// Where the verdict for one [`Fingerprint`] is.
 #[repr(C)]
@@ -50,11 +51,28 @@ impl Slot {
         cpu: u32,
     ) -> Option<(Self, Option<&'static CacheEntry>)> {
         let sets = setting!(cache_sets_per_cpu);
-        let (tag, set) = (opaque(hash) << 16, cpu * sets + position(hash, sets));
+        Self::search(opaque(hash) << 16, cpu * sets + position(hash, sets), len)
+    }
+
+    /// What finds no room in its own set spills into the next.
+    #[inline(always)]
+    fn probe_further(self, len: u32, now: Tick) -> Option<(Self, Option<&'static CacheEntry>)> {
+        // A set fills from its first way.
+        if !self.has_entry() && unlikely(!is_idle(&self.cache_set()?.0[WAYS - 1], now)) {
+            let (spilled, entry) = Self::search(self.tag, self.set ^ 1, len)?;
+            if spilled.has_entry() {
+                return Some((spilled, entry));
+            }
+        }
+        Some((self, None))
+    }
+
+    #[inline(always)]
+    fn search(tag: u64, set: u32, len: u32) -> Option<(Self, Option<&'static CacheEntry>)> {
         for (way, entry) in (0..).zip(&CACHE.get(set)?.0) {
-            let min_len = entry.tag_and_len.get() ^ tag;
-            if likely(min_len <= LEN_MASK) {
-                let live = likely(min_len <= len.into())
+            let proviso = entry.head.get() ^ tag;
+            if likely(proviso <= u16::MAX.into()) {
+                let live = likely(Proviso(proviso as u16).covers(len))
                     && likely(entry.expires.get().is_within(LIVE_TICKS, clock::tick()))
                     && likely(entry.uses.get() != CacheEntry::USED_UP);
                 return Some((Self { tag, set, way }, live.then_some(entry)));
@@ -70,11 +88,6 @@ impl Slot {
     }
 
     #[inline(always)]
-    pub fn ignore_entry(&mut self) {
-        self.way = self.way.max(WAYS as u32);
-    }
-
-    #[inline(always)]
     pub fn entry(&self) -> Option<&'static CacheEntry> {
         if self.has_entry() { Some(element(&self.cache_set()?.0, self.way)) } else { None }
     }
@@ -83,6 +96,13 @@ impl Slot {
     fn cache_set(&self) -> Option<&'static CacheSet> {
         CACHE.get(self.set)
     }
+}
+
+/// Whether it expired more than a second ago.
+#[inline(always)]
+fn is_idle(entry: &CacheEntry, now: Tick) -> bool {
+    let second_ago = now.plus((SECOND as u32 / clock::tick_nanos()).wrapping_neg());
+    !entry.expires.get().is_within(2 * LIVE_TICKS, second_ago)
 }
 
 /// Counts a packet in the entry that has settled it.
@@ -117,6 +137,12 @@ impl Fingerprint {
             hash ^= control.banks[generation.bank()].services.class(transport, source_port, port);
         }
         Self(mix(hash))
+    }
+
+    /// Another for the same packets as those of `slot`, which the fast path never looks for.
+    #[inline(always)]
+    pub fn after(slot: &Slot) -> Self {
+        Self(mix(slot.tag + 1))
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod bans;
 mod lists;
+mod trial;
 
 use core::intrinsics::{likely, unlikely};
 
@@ -18,18 +19,16 @@ use self::lists::Listing;
 use crate::{
     cache::fill::{Hold, remember},
     case::Case,
-    limit, maps,
-    report::counters,
+    limit,
 };
 
 /// Returns the counter that the packet belongs in, which holds the verdict.
 #[inline(always)]
 pub fn decide(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
-    let counter = by_policy(ctx, case, bank);
-    if case.has_hold != 0 && !case.slot.is_unknown() {
-        remember(case, case.counter(counter.rule(), case.hold.verdict));
-    }
-    counter
+    case.trial = CounterId::passed(RuleSlot::NONE);
+    let enforced = by_policy(ctx, case, bank);
+    remember(case, case.counter(enforced.rule(), case.hold.verdict));
+    trial::conclude(case, enforced)
 }
 
 #[inline(always)]
@@ -62,40 +61,27 @@ fn by_policy(ctx: *mut xdp_md, case: &mut Case, bank: &Bank) -> CounterId {
     }
     // A loop, so that the limits are inlined once: first the dry rule, if any, then the other.
     case.positions = [dry.min(enforcing), enforcing];
-    case.trial = CounterId::passed(RuleSlot::NONE);
     for round in 0..opaque(2) {
-        let position = *element(&case.positions, round);
-        if unlikely(bank.rule(position).dry_run != 0) {
-            // A dry rule must see every packet, so nothing is cached for these.
-            case.slot.ignore_entry();
+        let rule = |case: &Case| bank.rule(*element(&case.positions, round));
+        let on_trial = unlikely(round != 0 || rule(case).dry_run != 0);
+        let verdict = if on_trial && let Some(cached) = trial::recall(ctx, case) {
+            cached.verdict()
+        } else {
+            by_rule(ctx, case, bank, *element(&case.positions, round))
+        };
+        if likely(rule(case).dry_run == 0) {
+            return case.counter(rule(case).id.slot(), verdict);
         }
-        let verdict = by_rule(ctx, case, bank, position);
-        let rule = bank.rule(*element(&case.positions, round));
-        if likely(rule.dry_run == 0) {
-            let counter = case.counter(rule.id.slot(), verdict);
-            return if likely(round == 0) { counter } else { after_trial(case, counter) };
+        case.trial = CounterId::new(rule(case).id.slot(), verdict, Effect::WouldDrop);
+        if case.has_hold != 0 {
+            trial::keep(case);
         }
-        case.trial = CounterId::new(rule.id.slot(), verdict, Effect::WouldDrop);
         if bank.rule(case.positions[1]).dry_run != 0 {
             break;
         }
     }
     // `default` itself is dry, so nothing enforces.
-    after_trial(case, CounterId::passed(bank.rule(DEFAULT_RULE).id.slot()))
-}
-
-/// A packet that only the dry rule would drop is counted under that rule.
-#[inline(always)]
-fn after_trial(case: &mut Case, enforced: CounterId) -> CounterId {
-    case.has_hold = 0;
-    if !case.trial.is_drop() {
-        return enforced;
-    } else if !enforced.is_drop() {
-        return case.trial;
-    }
-    let too = CounterId::new(case.trial.rule(), case.trial.verdict(), Effect::WouldDropToo);
-    counters::count(maps::cpu(), too, case.packet.len);
-    enforced
+    CounterId::passed(bank.rule(DEFAULT_RULE).id.slot())
 }
 
 #[inline(always)]

@@ -2,6 +2,7 @@
 //! What a later one refuses is given back to the earlier ones.
 
 mod admission;
+mod advance;
 mod charge;
 pub mod records;
 mod shared;
@@ -43,15 +44,16 @@ pub fn apply(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> V
     case.on_probation = tier as u8;
     let (packets, bytes) = (bank.meter(meters.packets), bank.meter(meters.bytes));
     let unused = settle(case, record);
-    if unused != 0 && packets.has_batches() {
-        Bucket(packets).refund(&record.buckets.first, unused.into());
+    if unused != 0 {
+        advance::refund(case, packets, record, unused);
     }
     if !restart(case, &record.buckets, Buckets::version_of(packets, bytes)) {
         return Verdict::PASS;
     }
     // Tokens are taken in advance only from a source's sole limit, and only if it sends fast.
+    let sole = !(bytes.is_set() || shared);
     let batches = packets.has_batches()
-        && !(bytes.is_set() || shared)
+        && sole
         && (case.is_settled != 0
             || !Bucket(packets).is_full(&record.buckets.first, case.clock.now));
     let packets = Charge::new(packets, &record.buckets.first, Kind::PacketCells, 1);
@@ -76,11 +78,11 @@ pub fn apply(ctx: *mut xdp_md, case: &mut Case, bank: &Bank, position: u32) -> V
 
     let bans = rule.strikes != MeterId::NONE;
     if likely(!verdict.drops()) {
-        let prepaid = if batches { prepay(case, packets.meter, record) } else { 0 };
-        record.passed.add(1 + u64::from(prepaid));
-        if case.was_dropped != 0 && prepaid == 0 && !bans {
-            hold_if_spent(case, packets.meter, record);
+        let mut ahead = if batches { advance::prepay(case, packets.meter, record) } else { 0 };
+        if case.was_dropped != 0 && ahead == 0 && !bans {
+            ahead = advance::hold_if_spent(case, packets.meter, record, sole);
         }
+        record.passed.add(1 + u64::from(ahead));
     } else if case.is_own_connection(ctx) {
         record.passed.add(1);
         case.has_hold = 0;
@@ -141,32 +143,6 @@ fn hold(case: &mut Case, reason: Reason, meter: &Meter, Wait(nanos): Wait) -> Ve
     // Rounding up is safe only for a source that is known to be over its limit.
     let overrun = case.was_dropped & u8::from(meter.tolerates_a_late_tick());
     case.leave(Hold { nanos, overrun, ..Hold::longest(reason) })
-}
-
-/// Takes tokens for the packets to come, once the cache has an entry that can keep them.
-#[inline(always)]
-fn prepay(case: &mut Case, meter: &Meter, record: &Record) -> u16 {
-    if case.is_settled == 0 {
-        case.leave(Hold::passes(0));
-        return 0;
-    }
-    let prepaid = Bucket(meter).take_batch(&record.buckets.first, case.clock.now);
-    if prepaid != 0 {
-        case.leave(Hold::passes(prepaid));
-    }
-    prepaid
-}
-
-/// Saves a flooder's next packet the way here.
-#[inline(always)]
-fn hold_if_spent(case: &mut Case, meter: &Meter, record: &Record) {
-    if meter.is_bucket() {
-        let wait = Bucket(meter).wait(&record.buckets.first, case.clock.now);
-        if wait > 0 {
-            hold(case, Reason::Rate, meter, Wait(wait));
-            record.starts_being_limited(case.clock.now);
-        }
-    }
 }
 
 #[inline(always)]

@@ -23,10 +23,9 @@ pub use self::transport::Service;
 use self::{
     cursor::Cursor,
     network::IpHeader,
-    own_connection::may_be_peer,
     plain::{Plain, Visitor},
 };
-use crate::maps;
+use crate::{clock, maps};
 
 /// Ethernet pads shorter packets to this length.
 const PADDED_LEN: u32 = 46;
@@ -52,8 +51,15 @@ pub trait Headers {
     #[inline(always)]
     fn may_be_reply(&self, control: &Control) -> bool {
         let service = self.service();
-        service.has_form_of_reply(control)
-            && (service.is(Transport::UDP) || service.is_syn_ack != 0 || may_be_peer(self.source()))
+        if !service.has_form_of_reply(control) {
+            return false;
+        }
+        let Some(state) = maps::state() else { return true };
+        if service.is(Transport::UDP) {
+            !state.listeners.holds(self.destination(), service.port, clock::tick())
+        } else {
+            service.is_syn_ack != 0 || state.peers.may_hold(self.source())
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use ratelimit_common::{
 };
 
 use super::Packet;
-use crate::{case::Case, maps};
+use crate::{case::Case, clock, maps};
 
 /// The kernel numbers its states from one.
 const NO_SOCKET: u32 = 0;
@@ -33,18 +33,16 @@ pub unsafe extern "C" fn is_own_connection(ctx: *mut xdp_md, packet: *const Pack
         !matches!(state, NO_SOCKET | BPF_TCP_LISTEN | BPF_TCP_NEW_SYN_RECV | BPF_TCP_CLOSE);
     // No connection comes from port 0, so only a listener can answer for it.
     let own = connected && socket_state(ctx, packet, 0) == NO_SOCKET;
-    if own
-        && packet.service.is(Transport::TCP)
-        && let Some(state) = maps::state()
-    {
-        state.peers.add(packet.source);
+    if let Some(known) = maps::state() {
+        match packet.service.is(Transport::TCP) {
+            true if own => known.peers.add(packet.source),
+            false if state == BPF_TCP_CLOSE => {
+                known.listeners.note(packet.destination, packet.service.port, clock::tick());
+            }
+            _ => {}
+        }
     }
     own.into()
-}
-
-#[inline(always)]
-pub fn may_be_peer(address: Address) -> bool {
-    maps::state().is_none_or(|state| state.peers.may_hold(address))
 }
 
 /// Keeps the peers complete. Call it for each SYN-ACK that is delivered.

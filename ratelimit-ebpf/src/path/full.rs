@@ -1,6 +1,6 @@
 //! Every packet that the fast path could not settle.
 
-use core::intrinsics::unlikely;
+use core::intrinsics::{likely, unlikely};
 
 use aya_ebpf::{
     bindings::{xdp_action, xdp_md},
@@ -13,7 +13,7 @@ use ratelimit_common::{
 
 use super::conclude;
 use crate::{
-    cache::{Fingerprint, Slot, use_entry},
+    cache::{Fingerprint, Slot, consult::consult},
     case::Case,
     decide::decide,
     maps,
@@ -60,16 +60,11 @@ fn judge(ctx: &XdpContext, case: &mut Case) -> Option<CounterId> {
 fn judge_ip(ctx: &XdpContext, case: &mut Case) -> Option<CounterId> {
     let control = maps::control()?;
     // The cache cannot tell a DHCP answer from its source's other packets, so it gets no slot.
-    if unlikely(case.slot.is_unknown()) && !case.packet.service.is_dhcp_answer() {
-        let fingerprint = Fingerprint::of(&case.packet, control, case.generation);
-        let entry;
-        (case.slot, entry) = Slot::probe(fingerprint, case.packet.len, maps::cpu())?;
-        if let Some(entry) = entry {
-            let counter = entry.counter.get();
-            let spared = counter.is_drop()
-                && counter.verdict() != Verdict::drop(Reason::Denied)
-                && case.is_own_connection_in_flood(ctx.ctx);
-            return Some(if spared { CounterId::passed(counter.rule()) } else { use_entry(entry) });
+    if likely(!case.packet.service.is_dhcp_answer()) {
+        let fingerprint = unlikely(case.slot.is_unknown())
+            .then(|| Fingerprint::of(&case.packet, control, case.generation));
+        if let Some(counter) = consult(ctx.ctx, case, fingerprint) {
+            return Some(counter);
         }
     }
     Some(decide(ctx.ctx, case, &control.banks[case.generation.bank()]))

@@ -77,9 +77,9 @@ impl Sizes {
         self.scale() / 4
     }
 
-    /// NICs spread sources over the CPUs, so more CPUs need less each.
+    /// NICs spread sources over the CPUs, so more CPUs need less each. Sets come in pairs.
     fn cache_sets_per_cpu(self) -> u32 {
-        (self.scale() / 8 * 3 / self.cpus.max(2)).max(1024)
+        (self.scale() / 8 * 3 / self.cpus.max(2)).max(1024) & !1
     }
 
     /// Leaves room for the bursts of the eviction budgets.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 /// Raise this with every change to a type in the working maps, or to their sizes. Three formats
 /// carry over to every later layout and so cannot change without a migration: the rule names and
 /// counters in `totals`, `SourceKey`, and `BanRecord`.
-pub const LAYOUT: u32 = 2;
+pub const LAYOUT: u32 = 3;
 const WORKING: &str = "maps-";
 
 pub struct Pins {

@@ -223,3 +223,18 @@ fn replies_get_through_a_flood_of_segments_whenever_their_connection_was_opened(
         }
     }
 }
+
+#[test]
+fn a_flooded_udp_server_is_limited_and_its_port_is_free_again_when_it_connects() {
+    let bed = Testbed::new();
+    let _daemon = bed.start("--rate 1/hour");
+    for family in Family::BOTH {
+        let (client, server) = ends(&bed, family, HIGH_PORT);
+        let socket = bed.server.run(|| Ok(UdpSocket::bind(server)?)).unwrap();
+        exhaust(&bed, family);
+        let packet = datagram(client, server);
+        assert_eq!(bed.passes(&packet, 2000), 0);
+        socket.connect(client).unwrap();
+        ratelimit_tests::eventually("the tick to end", || bed.passes(&packet, TRIES) == TRIES);
+    }
+}

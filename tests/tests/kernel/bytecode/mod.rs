@@ -5,6 +5,7 @@ mod bans;
 mod batches;
 mod chart;
 mod headers;
+mod instalments;
 mod limits;
 mod model;
 #[path = "../../../../ratelimit-common/tests/meters/reference.rs"]
