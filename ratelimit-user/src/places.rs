@@ -10,6 +10,17 @@ pub const BPF_FS: &str = "/sys/fs/bpf";
 pub const RUNTIME: &str = "/run/ratelimit";
 const STATE: &str = "/var/lib/ratelimit";
 
+/// Interfaces' names in the BPF file system, which refuses dots. No interface has a colon.
+pub mod pin_name {
+    pub fn of(interface: &str) -> String {
+        interface.replace('.', ":")
+    }
+
+    pub fn interface(pin: &str) -> String {
+        pin.replace(':', ".")
+    }
+}
+
 /// The name of one of the limiters on a host. It is safe as a file name, also in the BPF file
 /// system, which refuses dots.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use super::link::Link;
 use crate::{
     host::{Interface, Interfaces, doctor::Holder},
-    places::Instance,
+    places::{Instance, pin_name},
     report::{InterfaceState, InterfaceStatus},
 };
 
@@ -83,11 +83,14 @@ impl Pins {
         let folder = self.instance.links();
         let read = || -> io::Result<_> {
             let pins = unless_absent(fs::read_dir(&folder))?.into_iter().flatten();
-            pins.map(|pin| {
+            let mut links = BTreeMap::new();
+            for pin in pins {
                 let pin = pin?;
-                Ok((pin.file_name().to_string_lossy().replace(':', "."), Link::open(&pin.path())?))
-            })
-            .collect()
+                let name = pin_name::interface(&pin.file_name().to_string_lossy());
+                // The daemon may remove a pin at any moment.
+                links.extend(unless_absent(Link::open(&pin.path()))?.map(|link| (name, link)));
+            }
+            Ok(links)
         };
         read().with_context(|| format!("cannot read {}; try `sudo`", folder.display()))
     }
@@ -107,9 +110,8 @@ impl Pins {
         Ok(())
     }
 
-    /// The BPF file system refuses dots, and an interface's name has no colon.
     fn path(&self, name: &str) -> PathBuf {
-        self.instance.links().join(name.replace('.', ":"))
+        self.instance.links().join(pin_name::of(name))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    io::{BufRead, BufReader, ErrorKind, Read, Write},
+    io::{self, BufRead, BufReader, ErrorKind, Read, Write},
     net::Shutdown,
     os::unix::net::UnixStream,
     time::Duration,
@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::protocol::{self, MAX_REQUEST, Reply, Request};
 use crate::{places::Instance, usage::wrong_usage};
@@ -54,8 +55,7 @@ impl Client {
             Request::Reload(_) => 300,
             _ => 30,
         });
-        let mut stream = self.connect()?;
-        stream.set_write_timeout(Some(patience))?;
+        let mut stream = self.connect(patience)?;
         stream.set_read_timeout(Some(patience))?;
         // A daemon that refuses the caller says why and hangs up, so a failed write is no reason
         // not to read.
@@ -63,9 +63,17 @@ impl Client {
         Ok(Conversation { stream: BufReader::new(stream), patience })
     }
 
-    fn connect(&self) -> Result<UnixStream> {
+    fn connect(&self, patience: Duration) -> Result<UnixStream> {
         let path = self.instance.socket();
-        UnixStream::connect(&path).or_else(|error| match error.kind() {
+        let connect = || -> io::Result<_> {
+            let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+            // Also ends the wait for room in the queue, which a daemon that hangs never makes.
+            socket.set_write_timeout(Some(patience))?;
+            socket.connect(&SockAddr::unix(&path)?)?;
+            Ok(socket.into())
+        };
+        connect().or_else(|error| match error.kind() {
+            ErrorKind::WouldBlock => bail!(Unreachable::Silent(patience)),
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 bail!(Unreachable::NotRunning(self.instance.clone()))
             }

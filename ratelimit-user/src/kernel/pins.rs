@@ -8,6 +8,8 @@ use std::{
 
 use anyhow::{Context, Result};
 
+use crate::places::pin_name;
+
 /// Raise this with every change to a type in the working maps, or to their sizes. Three formats
 /// carry over to every later layout and so cannot change without a migration: the rule names and
 /// counters in `totals`, `SourceKey`, and `BanRecord`.
@@ -47,13 +49,12 @@ impl Pins {
         if name == "NAMES" { self.totals() } else { self.working.clone() }.join(name)
     }
 
-    /// The file system refuses dots, and no interface has a colon in its name.
     pub fn counters(&self, interface: &str) -> PathBuf {
-        self.all_counters().join(interface.replace('.', ":"))
+        self.all_counters().join(pin_name::of(interface))
     }
 
     pub fn counted_interfaces(&self) -> Result<Vec<String>> {
-        Ok(names_in(&self.all_counters())?.iter().map(|name| name.replace(':', ".")).collect())
+        Ok(names_in(&self.all_counters())?.iter().map(|name| pin_name::interface(name)).collect())
     }
 
     pub fn predecessors(&self) -> Result<Vec<Predecessor>> {

@@ -3,7 +3,8 @@
 use std::{fs, os::unix::fs::MetadataExt};
 
 use nix::mount::{MntFlags, umount2};
-use ratelimit_tests::{Counters, Daemon, Signal, Testbed};
+use ratelimit_tests::{Counters, Daemon, Process, Signal, Testbed, eventually};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{FLOODER, OTHER, assert_says, volleys};
 
@@ -76,6 +77,25 @@ fn detach_works_without_a_daemon() {
     assert_says(&bed.ok("detach"), &["eth0"]);
     assert_eq!((bed.program_id(), pins(&bed, "")), (None, vec![]));
     bed.ok("detach");
+}
+
+#[test]
+fn detach_works_when_a_daemon_has_hung_for_so_long_that_its_queue_is_full() {
+    let bed = Testbed::new();
+    bed.server.write("/proc/sys/net/core/somaxconn", "4").unwrap();
+    let mut daemon = bed.start(LIMIT);
+    daemon.signal(Signal::SIGSTOP);
+    let state = format!("/proc/{}/status", daemon.0.id());
+    eventually("the daemon to hang", || fs::read_to_string(&state).unwrap().contains("(stopped)"));
+    let give_up = || {
+        let client = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        Ok(client.connect(&SockAddr::unix("/run/ratelimit/default.sock")?))
+    };
+    eventually("a full queue", || bed.server.run(give_up).unwrap().is_err());
+
+    let mut detach = Process::spawn(bed.limiter().command("detach")).unwrap();
+    assert!(detach.wait().unwrap().success());
+    assert_eq!(bed.program_id(), None);
 }
 
 #[test]
