@@ -7,10 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ratelimit_common::policy::MAX_RULES;
 use toml::Spanned;
 
 use super::{
-    Config, Flags, FleetConfig, ListConfig, MAX_RULES, RuleConfig,
+    Config, Flags, FleetConfig, ListConfig, RuleConfig,
     problem::{Checked, Problem, require},
     raw,
     rule::{self, Surroundings},
@@ -22,6 +23,9 @@ use crate::{
     value::{Rate, RuleName, quoted},
 };
 
+const MAX_INTERFACES: usize = 256;
+/// The kernel's limit for an alternative name.
+const MAX_INTERFACE_NAME: usize = 127;
 const DEFAULT_MAX_SOURCES: u32 = 262_144;
 const DEFAULT_NEW_SOURCES: Rate = Rate::per_second(NonZeroU64::new(50_000).unwrap());
 
@@ -57,7 +61,10 @@ pub fn config(file: raw::File, path: Option<&Path>, flags: &Flags) -> Checked<Co
 fn interfaces(file: &raw::File, flags: &Flags) -> Checked<Vec<String>> {
     for name in &file.interfaces {
         let text = name.get_ref();
-        let valid = !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || c == '/');
+        let alias = format_args!("{} is the label of an address; name its interface", quoted(text));
+        require(!text.contains(':'), name, alias)?;
+        let valid = (1..=MAX_INTERFACE_NAME).contains(&text.len())
+            && !text.contains(|c: char| c.is_whitespace() || c.is_control() || c == '/');
         let remedy = r#"write one name a string, as in ["eth0", "eth1"]"#;
         require(valid, name, format_args!("{} is no interface name; {remedy}", quoted(text)))?;
     }
@@ -67,6 +74,13 @@ fn interfaces(file: &raw::File, flags: &Flags) -> Checked<Vec<String>> {
     };
     let mut seen = HashSet::new();
     names.retain(|name| seen.insert(name.clone()));
+    if names.len() > MAX_INTERFACES {
+        let written = file.interfaces.get(MAX_INTERFACES).filter(|_| flags.interfaces.is_empty());
+        let message = format!(
+            "there are more than {MAX_INTERFACES} interfaces; protect the cards beneath them"
+        );
+        return Err(Problem::new(written.map(Spanned::span), message));
+    }
     Ok(names)
 }
 

@@ -25,8 +25,6 @@ use crate::{
 
 /// Read if it exists and no other file is named.
 pub const DEFAULT_PATH: &str = "/etc/ratelimit/config.toml";
-/// Besides `default`.
-pub const MAX_RULES: usize = 256;
 const MAX_BYTES: u64 = 16 << 20;
 
 /// What the command line gives in place of the file's values.

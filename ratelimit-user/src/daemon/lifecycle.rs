@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -39,6 +40,8 @@ enum Ending {
 /// Runs the daemon until a signal ends it. An error leaves the filter as it is.
 pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
     memory::keep_small();
+    // Where it cannot be raised, the limit may still be enough.
+    allow_many_files().ok();
     let config = launch.read_config()?;
     let interfaces = Interfaces::read()?;
     launch.flags.interfaces.iter().try_for_each(|name| interfaces.require(name).map(drop))?;
@@ -72,6 +75,12 @@ pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
         Ok(Ending::HandOver) => Ok(()),
         result => result.and(pins.remove_if_unused()),
     }
+}
+
+/// Each interface takes some 30 descriptors, and the usual soft limit is 1,024.
+fn allow_many_files() -> nix::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
 }
 
 /// All that the daemon reacts to, besides its clients and the kernel's news.

@@ -142,6 +142,17 @@ fn a_missing_bpf_file_system_is_mounted() {
 }
 
 #[test]
+fn more_interfaces_than_the_soft_limit_of_open_files_has_room_for() {
+    let bed = Testbed::new();
+    let _second = bed.add_wire(1);
+    let mut shell = bed.server.command("sh");
+    shell.args(["-c", r#"ulimit -Sn 64; exec "$0" run eth0 eth1 lo --rate 1"#]);
+    shell.arg(bed.limiter().command("").get_program());
+    let _daemon = bed.start_command(shell);
+    assert_says(&bed.ok("status"), &["Enforcing on eth0, eth1, lo."]);
+}
+
+#[test]
 fn instances_keep_apart() {
     let bed = Testbed::new();
     let _first = bed.start(LIMIT);
