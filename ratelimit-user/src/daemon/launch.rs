@@ -1,6 +1,6 @@
 //! What the daemon was started with, which also holds for every reload.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
@@ -26,8 +26,9 @@ impl Launch {
         if self.flags.metrics.is_some() { Absent::Refuse } else { Absent::Await }
     }
 
-    pub(super) fn read_config(&self) -> Result<Config> {
-        let load = |flags| Config::load(self.config.as_deref(), flags);
+    /// `in_use` is the file that was read last. If that has gone, it is not taken for empty.
+    pub(super) fn read_config(&self, in_use: Option<&Path>) -> Result<Config> {
+        let load = |flags| Config::load(self.config.as_deref().or(in_use), flags);
         let no_flags = Flags::default();
         let mut config = load(&self.flags)
             .map_err(|error| if load(&no_flags).is_ok() { wrong_usage(error) } else { error })?;

@@ -42,7 +42,7 @@ pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
     memory::keep_small();
     // Where it cannot be raised, the limit may still be enough.
     allow_many_files().ok();
-    let config = launch.read_config()?;
+    let config = launch.read_config(None)?;
     let interfaces = Interfaces::read()?;
     launch.flags.interfaces.iter().try_for_each(|name| interfaces.require(name).map(drop))?;
     prerequisites::kernel().require()?;
@@ -157,6 +157,7 @@ impl Daemon {
         drop(loaded);
         memory::give_back();
         daemon.log_config(&notes);
+        daemon.log_stored_changes();
         Ok(daemon)
     }
 

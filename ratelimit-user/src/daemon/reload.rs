@@ -81,6 +81,20 @@ impl Daemon {
         }
     }
 
+    /// They win over the very flags that the daemon was just given, which can surprise.
+    pub(super) fn log_stored_changes(&self) {
+        let (now, instance) = (clock::now(), &self.launch.instance);
+        let count = self.local.settings(now).count() + self.local.entries(now).count();
+        if count > 0 {
+            info!(
+                "changes from earlier commands are still in force ({count}); {} shows them, and {} \
+                 forgets them",
+                instance.command("list"),
+                instance.command("unset --all")
+            );
+        }
+    }
+
     /// What `next` changes that a running daemon cannot.
     fn left_for_later(&self, next: &Config) -> Vec<String> {
         let notes = [
@@ -103,9 +117,10 @@ impl Handle {
     }
 
     async fn load_and_install(&self, guard: Guard, by: String) -> Result<LoadedConfig> {
-        let launch = self.with(|daemon| Ok(daemon.launch.clone())).await?;
+        let (launch, file) =
+            self.with(|it| Ok((it.launch.clone(), it.config.path.clone()))).await?;
         let (config, group, host, loaded, tables) = in_background(move || {
-            let config = launch.read_config()?;
+            let config = launch.read_config(file.as_deref())?;
             let group = config.group.as_deref().map(group_id).transpose()?;
             let host = host_facts(&config, &launch.instance)?;
             let copies = launch.instance.list_copies();

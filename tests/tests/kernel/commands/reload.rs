@@ -89,3 +89,13 @@ fn a_failed_reload_names_the_line_and_keeps_the_old_policy() {
     eventually("SIGHUP to reload", || volleys(&bed, [FLOODER]) != [0]);
     assert_eq!(volleys(&bed, [OTHER]), [9]);
 }
+
+#[test]
+fn a_file_that_has_gone_is_not_taken_for_an_empty_one() {
+    let bed = Testbed::new();
+    let _daemon = bed.start_with_config("[default]\nrate = '3/hour'");
+    bed.ok("set --rate 4/hour");
+    bed.server.run(|| Ok(std::fs::remove_file(Limiter::CONFIG)?)).unwrap();
+    bed.run("reload").assert_fails(1, &[Limiter::CONFIG, "No such file"]);
+    assert_eq!(volleys(&bed, [FLOODER]), [4]);
+}

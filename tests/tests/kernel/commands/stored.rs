@@ -38,8 +38,9 @@ fn changes_survive_a_reload_a_crash_and_a_stop() {
     assert_eq!(effects(&bed, 2), [4, 6, VOLLEY, 0, 0]);
     bed.ok("unset 192.0.2.1");
     daemon.stop();
-    let _daemon = bed.start("--rate 3/hour");
+    daemon = bed.start("--rate 3/hour");
     assert_eq!(effects(&bed, 3), [4, 6, 4, 0, 0]);
+    daemon.wait_for_log("earlier commands are still in force (4)");
 }
 
 #[test]
