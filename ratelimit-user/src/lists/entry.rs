@@ -2,8 +2,7 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, ensure};
-use ipnet::IpNet;
+use anyhow::{Context, Result};
 
 use crate::{
     policy::AddressRange,
@@ -15,7 +14,7 @@ pub const DASHES: [char; 2] = ['-', '–'];
 /// Takes all of `text` as one entry.
 pub fn parse(text: &str) -> Result<AddressRange> {
     if let Some(net) = Source::parse_net(text) {
-        return network(net);
+        return Ok(Source::checked(net)?.into());
     }
     match text.split_once(DASHES) {
         Some((first, last)) if looks_like_one(first.trim()) => {
@@ -28,17 +27,6 @@ pub fn parse(text: &str) -> Result<AddressRange> {
         }
         _ => Err(Source::refusal(text)),
     }
-}
-
-pub fn network(net: IpNet) -> Result<AddressRange> {
-    // A download that ends within "/24" leaves "/2", which is a quarter of the internet.
-    let short = net.prefix_len() < if net.addr().is_ipv4() { 8 } else { 16 };
-    ensure!(
-        !short || net == net.trunc(),
-        "{net} looks cut off; if so large a network is meant, write {}",
-        net.trunc()
-    );
-    Ok(Source::from(net).into())
 }
 
 fn address(text: &str) -> Result<IpAddr> {

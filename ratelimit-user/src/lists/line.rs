@@ -50,7 +50,7 @@ impl Parser {
         let line = line.trim_start_matches(|c| is_space(c) && (c != '\t' || self.table.is_none()));
         let line = line.trim_end_matches(is_space);
         let parsed = match Source::parse_net(line) {
-            Some(net) => Line::Entry(entry::network(net)?),
+            Some(net) => Line::Entry(Source::checked(net)?.into()),
             None => self.parse_other(line)?,
         };
         self.has_entries |= matches!(parsed, Line::Entry(_) | Line::Member { .. });

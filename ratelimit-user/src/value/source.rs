@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr, str::FromStr};
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::{quoted, serde_as_text};
@@ -37,6 +37,17 @@ impl Source {
             },
             _ => None,
         }
+    }
+
+    /// Refuses a huge network with host bits: "/24" cut short is a quarter of the internet.
+    pub(crate) fn checked(net: IpNet) -> Result<Self> {
+        let short = net.prefix_len() < if net.addr().is_ipv4() { 8 } else { 16 };
+        ensure!(
+            !short || net == net.trunc(),
+            "{net} looks cut off; if so large a network is meant, write {}",
+            net.trunc()
+        );
+        Ok(net.into())
     }
 
     /// Why `text` is no source.
@@ -89,7 +100,7 @@ impl FromStr for Source {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
-        Self::parse_net(text).map(Self::from).ok_or_else(|| Self::refusal(text))
+        Self::checked(Self::parse_net(text).ok_or_else(|| Self::refusal(text))?)
     }
 }
 

@@ -102,6 +102,8 @@ fn sources_have_one_form() {
         ("10.0.0.0/+8", "prefix length"),
         ("10.0.0.110.0.0.2", "run together"),
         ("10.0.0.1:80", "port"),
+        ("203.0.113.0/2", "write 192.0.0.0/2"),
+        ("2001:db8::/4", "cut off"),
         ("example.org", "write it like"),
     ] {
         assert_refused(text.parse::<Source>(), &[cause]);
