@@ -40,7 +40,7 @@ impl Inputs<'_> {
     }
 
     /// When the policy made at `now` has to be made again. Where the fleet and this host both have
-    /// a temporary limit on one rule, the kernel ends both with the first.
+    /// a temporary limit on one rule, the kernel may end both with the first.
     pub fn stale_at(&self, now: Moment) -> Moment {
         fn timed(changes: &Changes, now: Moment) -> impl Iterator<Item = (&Target, Moment)> {
             let settings = changes.settings(now).map(|(target, _, end)| (target, end));

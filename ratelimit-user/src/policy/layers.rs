@@ -117,9 +117,12 @@ fn rule(base: &RuleConfig, layers: &[Layer], ignored: &mut Vec<String>) -> (Rule
             next.limits = layer.setting.applied_to(&rule.limits);
             next.timed = rule.timed.map(|(timed, end)| (layer.setting.applied_to(&timed), end));
         } else {
+            let timed = layer.setting.applied_to(&rule.limits_now());
             // The kernel knows one end a rule: see `Inputs::stale_at`.
-            let end = rule.timed.map_or(layer.until, |(_, end)| end.min(layer.until));
-            next.timed = Some((layer.setting.applied_to(&rule.limits_now()), end));
+            let showing_through =
+                rule.timed.filter(|_| timed != layer.setting.applied_to(&rule.limits));
+            let end = showing_through.map_or(layer.until, |(_, end)| end.min(layer.until));
+            next.timed = Some((timed, end));
         }
         match check_limits(&next.limits).and(check_limits(&next.limits_now())) {
             Ok(()) => (rule, origin) = (next, layer.origin),

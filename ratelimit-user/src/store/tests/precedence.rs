@@ -93,6 +93,18 @@ fn a_temporary_limit_of_the_fleet_outlasts_a_shorter_local_one() {
 }
 
 #[test]
+fn a_temporary_limit_that_hides_a_shorter_one_of_the_fleet_keeps_its_end_in_the_kernel() {
+    for (of_fleet, seconds) in [("rate=7 for=1m", 3600), ("rate=7 burst=8 for=1m", 60)] {
+        let mut limiter = Limiter::new();
+        let Limiter { config, fleet, local, now, .. } = &mut limiter;
+        fleet.set(&request(of_fleet), config, local, *now).unwrap();
+        limiter.set("rate=9 for=1h").unwrap();
+        let (_, end) = limiter.policy().rules[2].timed.unwrap();
+        assert_eq!(end.0 - limiter.now.0, seconds * SECOND, "{of_fleet}");
+    }
+}
+
+#[test]
 fn the_fleet_cannot_deny_this_host() {
     let mut limiter = Limiter::new();
     limiter.host.gateways = vec![parsed("10.0.0.1")];
