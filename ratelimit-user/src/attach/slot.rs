@@ -6,9 +6,8 @@ use tracing::{error, info, warn};
 
 use super::{Pins, link::Link};
 use crate::{
-    host::{Interface, doctor},
+    host::{Interface, Readiness, doctor},
     kernel::{Filter, Framing, Program},
-    readiness::Readiness,
     report::{InterfaceState, InterfaceStatus},
     value::Mode,
 };

@@ -13,7 +13,7 @@ use clap::Args;
 use super::{Context, output::remark};
 use crate::{
     capture::{Order, Selection, Session},
-    usage::wrong_usage,
+    control::wrong_usage,
     value::Span,
 };
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Error, Result};
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::{report::text::printable, usage::WrongUsage};
+use crate::{control::WrongUsage, report::text::printable};
 
 pub struct Output {
     pub json: bool,
@@ -28,6 +28,11 @@ impl Output {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
             result => result.map(|()| true).context("cannot write the output"),
         }
+    }
+
+    /// How many rows of a ranking to print.
+    pub fn rows(&self, asked: Option<usize>) -> usize {
+        asked.unwrap_or(if self.json { 1000 } else { 20 })
     }
 
     pub fn render(&self, report: &(impl Display + Serialize)) -> Result<String> {

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     config::{Config, Flags},
+    control::wrong_usage,
     host::prerequisites,
     replay::replay,
-    usage::wrong_usage,
 };
 
 /// Show what a policy would have done to a capture; attaches nothing
@@ -48,7 +48,7 @@ impl Replay {
         prerequisites::kernel().require()?;
         prerequisites::capabilities().require()?;
         let recording = self.capture.open(&self.file)?;
-        let count = self.count.unwrap_or(if output.json { 1000 } else { 20 });
+        let count = output.rows(self.count);
         output.print(&replay(&recording, &config, count)?)
     }
 }

@@ -40,7 +40,7 @@ impl Top {
         if count.is_none() && !output.json && has_full_screen() {
             return tui::run(instance, Selection { by, ..Selection::default() }, force.guard());
         }
-        let count = count.unwrap_or(if output.json { 1000 } else { 20 });
+        let count = output.rows(count);
         output.print(&client.ask::<report::Top>(&Request::Top { by, count })?)
     }
 }

@@ -7,7 +7,7 @@ use ratelimit_common::policy::{MAX_OVERRIDE_CHAIN, MAX_RULES, MeterId, OverrideN
 use super::{meters::MeterTable, positioned};
 use crate::{
     clock::Moment,
-    policy::{Action, Limit, Override, Policy},
+    policy::{Limit, Override, Policy},
 };
 
 /// The overrides that cover some addresses, the longest prefix first.
@@ -59,9 +59,7 @@ impl<'a> OverrideWriter<'a> {
     /// One node for all rules in which the override comes to the same, the longest-lived first.
     fn resolve(&mut self, it: &Override) -> Result<Vec<OverrideNode>> {
         let mut nodes: Vec<OverrideNode> = Vec::new();
-        let rules = positioned(self.policy).filter(|(_, rule)| {
-            rule.action == Action::Limit && it.rule.as_ref().is_none_or(|name| *name == rule.name)
-        });
+        let rules = positioned(self.policy).filter(|(_, rule)| it.applies_in(rule));
         for (position, rule) in rules {
             for (limits, until) in [(rule.limits, Moment::NEVER)].into_iter().chain(rule.timed) {
                 let (own, inherited) = (it.limit.inheriting(&limits.source), limits.source);

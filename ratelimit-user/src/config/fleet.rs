@@ -28,7 +28,7 @@ impl FleetConfig {
     /// Reads the password from `password_file` or `password_env`.
     pub fn password(&self) -> Result<Option<String>> {
         if let Some(path) = &self.password_file {
-            let text = crate::text_file::read(path, 64 << 10)
+            let text = crate::files::text::read(path, 64 << 10)
                 .with_context(|| format!("cannot read the password_file {}", path.display()))?;
             return Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()));
         }

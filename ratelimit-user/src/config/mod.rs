@@ -17,9 +17,9 @@ use anyhow::{Context, Result, bail, ensure};
 pub use fleet::{FleetConfig, FleetUrl};
 
 use crate::{
+    files,
     policy::{Access, Action, Limit, Origin, Override, Rule},
     store::EntryKey,
-    text_file,
     value::{Mode, Source, quoted},
 };
 
@@ -82,7 +82,7 @@ impl Config {
         if named.is_none() && matches!(path.try_exists(), Ok(false)) {
             return Self::from_flags(flags);
         }
-        let text = text_file::read(path, MAX_BYTES)
+        let text = files::text::read(path, MAX_BYTES)
             .with_context(|| format!("cannot read the configuration {}", path.display()))?;
         Self::parse(&text, &std::path::absolute(path)?, flags)
     }

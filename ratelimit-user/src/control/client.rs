@@ -12,8 +12,11 @@ use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::protocol::{self, MAX_REQUEST, Reply, Request};
-use crate::{places::Instance, usage::wrong_usage};
+use super::{
+    protocol::{self, MAX_REQUEST, Reply, Request},
+    wrong_usage,
+};
+use crate::places::Instance;
 
 #[derive(Clone)]
 pub struct Client {

@@ -7,6 +7,7 @@ mod connection;
 mod lock;
 mod protocol;
 mod server;
+mod usage;
 
 pub use caller::Caller;
 pub use client::{Client, Conversation, Unreachable};
@@ -14,3 +15,4 @@ pub use connection::Connection;
 pub use lock::InstanceLock;
 pub use protocol::{Answer, Guard, Request, answer};
 pub use server::{Socket, group_id};
+pub use usage::{WrongUsage, wrong_usage};

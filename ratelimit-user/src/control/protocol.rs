@@ -6,12 +6,12 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::{WrongUsage, wrong_usage};
 use crate::{
     capture::Order,
     host::SshConnection,
     report::{Ranking, Selection},
     store::{AccessRequest, SetRequest, UnsetRequest},
-    usage::{WrongUsage, wrong_usage},
 };
 
 /// In bytes: room for about 20,000 IPv6 networks in one command.

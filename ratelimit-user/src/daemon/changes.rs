@@ -6,13 +6,12 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use super::{Daemon, ssh_guard};
 use crate::{
     clock::{self, Moment},
-    control::Guard,
+    control::{Guard, wrong_usage},
     policy::Inputs,
     report::Detached,
     store::{
         AccessOutcome, AccessRequest, Changes, SetOutcome, SetRequest, UnsetOutcome, UnsetRequest,
     },
-    usage::wrong_usage,
     value::Source,
 };
 

@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use tracing::warn;
 
-use crate::{config::Config, draft::Draft, host, places::Instance, policy::HostFacts};
+use crate::{config::Config, files::Draft, host, places::Instance, policy::HostFacts};
 
 /// The host as it is, with its last IPv4 gateways while it has none.
 pub fn host_facts(config: &Config, instance: &Instance) -> Result<HostFacts> {

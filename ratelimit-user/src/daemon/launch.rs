@@ -6,10 +6,10 @@ use anyhow::{Result, bail};
 
 use crate::{
     config::{Config, Flags},
+    control::wrong_usage,
     host::Interfaces,
     metrics::Absent,
     places::Instance,
-    usage::wrong_usage,
 };
 
 pub struct Launch {

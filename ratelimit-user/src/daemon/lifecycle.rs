@@ -12,7 +12,7 @@ use tokio::{
 use tracing::{error, info, warn};
 
 use super::{
-    Daemon, Handle, Launch,
+    Daemon, Handle, Launch, addresses,
     fleet::{self, Membership},
     gateways,
     logging::{self, LeftOut},
@@ -173,7 +173,7 @@ impl Daemon {
         let scraped = handle.clone();
         tasks.spawn(self.metrics.serve(move || scraped.clone().metrics()));
         tasks.spawn(reload::on_hang_up(handle.clone(), hang_up));
-        tasks.spawn(reload::follow_addresses(handle.clone(), addresses));
+        tasks.spawn(addresses::follow(handle.clone(), addresses));
         tasks.spawn(news::log_bans_and_floods(handle.clone(), self.filter.events()?));
         tasks.spawn(fleet::follow(handle.clone()));
         tasks.spawn(news::log_lines_left_out(handle, left_out));

@@ -3,6 +3,7 @@
 //! One task owns the [`Daemon`] and runs the jobs that the others send through a [`Handle`].
 //! What takes long, such as reading lists or scanning the table, runs on other threads.
 
+mod addresses;
 mod capture;
 mod changes;
 mod fleet;
@@ -17,6 +18,7 @@ mod reload;
 mod requests;
 mod snapshots;
 mod ssh_guard;
+mod summary;
 mod watching;
 
 use std::{sync::Arc, time::Instant};

@@ -11,8 +11,8 @@ use super::{
     logging::{LeftOut, TRAFFIC},
 };
 use crate::{
+    host::Readiness,
     kernel::{Event, Events},
-    readiness::Readiness,
     report::BanRow,
 };
 

@@ -1,15 +1,11 @@
-//! Puts a configuration and its lists in force: at the start, on request, and when the host's
-//! addresses change.
+//! Puts a configuration and its lists in force: at the start, and on request.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sd_notify::NotifyState;
-use tokio::{signal::unix::Signal, time::sleep};
-use tracing::{error, info, warn};
+use tokio::signal::unix::Signal;
+use tracing::{error, info};
 
 use super::{
     Daemon, Handle, gateways::host_facts, handle::in_background, lifecycle::notify, logging,
@@ -19,10 +15,9 @@ use crate::{
     clock,
     config::Config,
     control::{Guard, group_id},
-    host::{self, Notifications},
     kernel::LoadedLists,
     lists::{self, Occasion},
-    policy::{HostFacts, Inputs, ListedRule, Lists},
+    policy::{HostFacts, Inputs, Lists},
     report::LoadedConfig,
 };
 
@@ -52,47 +47,6 @@ impl Daemon {
         (self.config, self.host, self.local) = (config, host, local);
         self.attachments.commit(plan, &mut self.filter)?;
         Ok(notes)
-    }
-
-    pub(super) fn log_config(&self, notes: &[String]) {
-        let listing = self.inputs().listing(clock::now());
-        let Some((default, named)) = listing.rules.split_last() else { return };
-        let dry = if self.config.dry_run { "; this is a dry run, which drops nothing" } else { "" };
-        info!("default: {}; other rules: {}{dry}", default.limits, named.len());
-        for list in &self.lists {
-            let troubled = list.fallback.is_some() || list.not_copied.is_some();
-            let line = logging::one_line(list);
-            if troubled { warn!("{line}") } else { info!("{line}") }
-        }
-        notes.iter().chain(&listing.ignored).for_each(|note| warn!("{note}"));
-        if !self.restricts(&listing) {
-            let set = self.launch.instance.command("set --rate 1000");
-            warn!("no limit is set, so all traffic passes; set one like this: {set}");
-        }
-        let limits = |rule: &&ListedRule| rule.drops() && rule.matches == default.matches;
-        if let Some(ListedRule { name, .. }) = listing.rules.iter().find(limits)
-            && host::forwards()
-        {
-            warn!(
-                "this host forwards packets, and rule {name} matches everything, also the replies \
-                 to its containers and to the hosts behind it; to spare them, limit only the \
-                 served ports, with rules that name them"
-            );
-        }
-    }
-
-    /// They win over the very flags that the daemon was just given, which can surprise.
-    pub(super) fn log_stored_changes(&self) {
-        let (now, instance) = (clock::now(), &self.launch.instance);
-        let count = self.local.settings(now).count() + self.local.entries(now).count();
-        if count > 0 {
-            info!(
-                "changes from earlier commands are still in force ({count}); {} shows them, and {} \
-                 forgets them",
-                instance.command("list"),
-                instance.command("unset --all")
-            );
-        }
     }
 
     /// What `next` changes that a running daemon cannot.
@@ -156,43 +110,6 @@ impl Handle {
         })
         .await
     }
-
-    /// Makes what the deny files leave out, and who is never banned, fit the host as it is now.
-    async fn refresh_host(&self) -> Result<()> {
-        let _turn = self.loading.lock().await;
-        let known = self.with(|it| {
-            Ok((it.host.clone(), it.config.clone(), it.lists.clone(), it.launch.clone()))
-        });
-        let (known, config, reports, launch) = known.await?;
-        let (in_force, instance) = (config.clone(), launch.instance.clone());
-        let host = in_background(move || host_facts(&in_force, &instance)).await?;
-        if host == known {
-            return Ok(());
-        }
-        let (facts, copies) = (host.clone(), launch.instance.list_copies());
-        let rebuilt = in_background(move || {
-            if config.deny.files.is_empty() {
-                return Ok(None);
-            }
-            let loaded = lists::load(&config, &facts, Occasion::Rebuild(&copies, &reports))?;
-            Ok(Some((LoadedLists::new(&loaded.lists)?, loaded.reports)))
-        });
-        let (tables, reports) = rebuilt.await?.unzip();
-        self.with(move |daemon| {
-            let policy = Inputs { host: &host, ..daemon.inputs() }.policy(clock::now());
-            let prepared = daemon.filter.prepare_loaded(&policy, tables)?;
-            daemon.filter.apply(prepared)?;
-            daemon.host = host;
-            if let Some(reports) = reports {
-                for list in reports.iter().filter(|list| !daemon.lists.contains(list)) {
-                    info!("the host's addresses changed: {}", logging::one_line(list));
-                }
-                daemon.lists = reports;
-            }
-            Ok(())
-        })
-        .await
-    }
 }
 
 pub async fn on_hang_up(handle: Handle, mut signal: Signal) -> Result<()> {
@@ -201,16 +118,4 @@ pub async fn on_hang_up(handle: Handle, mut signal: Signal) -> Result<()> {
         handle.reload(Guard(None), "SIGHUP".to_owned()).await.ok();
     }
     Ok(())
-}
-
-pub async fn follow_addresses(handle: Handle, notifications: Notifications) -> Result<()> {
-    loop {
-        notifications.changed().await.context("cannot watch the addresses")?;
-        let start = Instant::now();
-        if let Err(cause) = handle.refresh_host().await {
-            error!("cannot follow the host's addresses; `reload` does: {cause:#}");
-        }
-        // On a router the routes never stop changing.
-        sleep((start.elapsed() * 4).min(Duration::from_secs(10))).await;
-    }
 }

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     clock::Moment,
     config::FleetConfig,
-    draft::Draft,
+    files::Draft,
     store::{Clocks, require_version},
 };
 

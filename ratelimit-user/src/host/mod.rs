@@ -8,10 +8,12 @@ mod finding;
 mod interface;
 mod netlink;
 pub mod prerequisites;
+mod readiness;
 mod ssh;
 
 pub use addresses::{facts, forwards};
 pub use finding::{Finding, Severity};
 pub use interface::{Interface, Interfaces, XdpMode};
 pub use netlink::Notifications;
+pub use readiness::Readiness;
 pub use ssh::SshConnection;

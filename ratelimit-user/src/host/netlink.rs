@@ -9,7 +9,7 @@ use netlink_packet_core::{
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 
-use crate::readiness::Readiness;
+use super::Readiness;
 
 /// How often a dump is tried while the kernel reports that its table changed meanwhile.
 const ATTEMPTS: usize = 10;

@@ -11,7 +11,7 @@ use std::{
 
 use fnv::FnvHasher;
 
-use crate::draft::Draft;
+use crate::files::Draft;
 
 const EXTENSION: &str = "list";
 

@@ -15,9 +15,9 @@ use super::{
 };
 use crate::{
     config::{Config, ListConfig},
-    draft::Draft,
+    files,
+    files::Draft,
     policy::{Access, AddressSet, HostFacts, Lists},
-    text_file,
 };
 
 /// Why the lists are read. The paths name the directory of the last good copies.
@@ -178,5 +178,5 @@ impl Loader<'_> {
 }
 
 fn open(path: &Path) -> Result<File> {
-    text_file::open(path, MAX_BYTES).with_context(|| format!("cannot read {}", path.display()))
+    files::text::open(path, MAX_BYTES).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -14,7 +14,7 @@ use super::{
     ipset,
     line::{Line, Parser},
 };
-use crate::{policy::AddressSet, text_file};
+use crate::{files, policy::AddressSet};
 
 /// In all lists together.
 pub const MAX_ENTRIES: usize = 5_000_000;
@@ -38,7 +38,7 @@ impl List {
 /// Reads at most `room` entries. Errors name `path`.
 pub fn read(bytes: impl Read, path: &Path, guard: Option<&Guard>, room: usize) -> Result<List> {
     let mut reader = Reader { guard, room, ..Reader::default() };
-    match reader.take_all(BufReader::with_capacity(MAX_LINE, text_file::decode(bytes))) {
+    match reader.take_all(BufReader::with_capacity(MAX_LINE, files::text::decode(bytes))) {
         Ok(()) => Ok(reader.finish()),
         Err(cause) => Err(anyhow!("{}:{}: {cause:#}", path.display(), reader.line.max(1))),
     }

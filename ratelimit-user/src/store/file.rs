@@ -12,7 +12,7 @@ use super::{
     Changes,
     format::{self, Clocks},
 };
-use crate::draft::Draft;
+use crate::files::Draft;
 
 pub struct Store {
     path: PathBuf,

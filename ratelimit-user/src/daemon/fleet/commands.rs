@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     clock::{self, Moment},
     config::Config,
-    control::Guard,
+    control::{Guard, wrong_usage},
     daemon::{
         Daemon, Handle,
         changes::{ban_scope, conclude_unset, overlap},
@@ -24,7 +24,6 @@ use crate::{
     store::{
         AccessOutcome, AccessRequest, Changes, SetOutcome, SetRequest, UnsetOutcome, UnsetRequest,
     },
-    usage::wrong_usage,
     value::Source,
 };
 

@@ -11,7 +11,7 @@ use redis::{
 use tokio::{net::lookup_host, sync::Notify, time::timeout};
 
 use super::Server;
-use crate::{config::FleetConfig, text_file};
+use crate::{config::FleetConfig, files};
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(3);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(5);
@@ -49,7 +49,7 @@ impl Server {
 fn client(info: ConnectionInfo, config: &FleetConfig) -> Result<Client> {
     let Some(path) = &config.ca_file else { return Ok(Client::open(info)?) };
     let failed = || format!("cannot use the ca_file {}", path.display());
-    let root_cert = Some(text_file::read(path, 16 << 20).with_context(failed)?.into_bytes());
+    let root_cert = Some(files::text::read(path, 16 << 20).with_context(failed)?.into_bytes());
     Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert })
         .with_context(failed)
 }

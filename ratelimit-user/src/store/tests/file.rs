@@ -69,7 +69,7 @@ fn changes_come_back_and_abandoned_drafts_go() {
     let path = directory.path().join("new/changes.json");
     let changes = limiter_with_changes(clock::now()).local;
     Store::open(&path).store.save(&changes).unwrap();
-    std::mem::forget(crate::draft::Draft::of(&path).unwrap());
+    std::mem::forget(crate::files::Draft::of(&path).unwrap());
     let opened = Store::open(&path);
     assert_eq!((opened.changes, opened.damage), (changes, None));
     assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);

@@ -1,0 +1,6 @@
+//! Reading the files that people write, and writing those that must survive a crash.
+
+mod draft;
+pub mod text;
+
+pub use draft::Draft;
