@@ -133,6 +133,6 @@ impl Handle {
     pub async fn top(&self, by: Ranking, count: usize) -> Result<Top> {
         let _turn = self.scanning.lock().await;
         let reader = self.with(|daemon| Ok(daemon.filter.reader())).await?;
-        in_background(move || Ok(Top::new(reader.sources()?, by, count))).await
+        in_background(move || Ok(Top::of_scan(&reader.sources()?, by, count))).await
     }
 }

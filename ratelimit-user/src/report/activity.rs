@@ -1,19 +1,12 @@
 //! How fast each source is sending, from two scans of the table.
 
-use std::{
-    cmp::Reverse,
-    net::{IpAddr, Ipv6Addr},
-    sync::Arc,
-    time::Instant,
-};
+use std::{cmp::Reverse, time::Instant};
 
-use foldhash::HashMap;
-use ipnet::IpNet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Ranking, TopRow};
-use crate::kernel::{Reason, SourceRow};
+use crate::kernel::{Scan, ScanRow};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -51,23 +44,15 @@ pub struct Rates {
 /// One scan of the table.
 pub struct Activity {
     pub taken: Instant,
-    has_rates: bool,
-    /// Each scan takes over its predecessor's numbers, so that their keys compare.
-    rules: HashMap<Option<Arc<str>>, u32>,
-    /// By key, which keeps each network together.
-    entries: Vec<Entry>,
+    /// In the rows' own order.
+    scan: Scan,
+    /// For each row.
+    rates: Option<Vec<Rates>>,
 }
 
 #[derive(Clone, Copy)]
 struct Entry {
-    /// A plain number sorts much faster than an `IpNet`. IPv4 is mapped into IPv6.
-    address: u128,
-    prefix: u8,
-    ipv4: bool,
-    rule: u32,
-    reason: Option<Reason>,
-    dropped: u64,
-    passed: u64,
+    row: ScanRow,
     rates: Rates,
 }
 
@@ -75,96 +60,74 @@ impl Activity {
     /// More rows than any terminal has.
     const SHOWN: usize = 200;
 
-    pub fn new(
-        rows: impl Iterator<Item = SourceRow>,
-        taken: Instant,
-        earlier: Option<&Self>,
-    ) -> Self {
-        let mut rules = earlier.map(|it| it.rules.clone()).unwrap_or_default();
-        let entry = |SourceRow { source, rule, passed, dropped, reason }: SourceRow| {
-            let next = rules.len() as u32;
-            let rule = *rules.entry(rule).or_insert(next);
-            let (address, ipv4) = match source.addr() {
-                IpAddr::V4(address) => (address.to_ipv6_mapped().to_bits(), true),
-                IpAddr::V6(address) => (address.to_bits(), false),
-            };
-            let (prefix, rates) = (source.prefix_len(), Rates::default());
-            Entry { address, prefix, ipv4, rule, reason, dropped, passed, rates }
-        };
-        let mut entries = Vec::with_capacity(rows.size_hint().1.unwrap_or(0));
-        entries.extend(rows.map(entry));
-        entries.sort_unstable_by_key(Entry::key);
+    pub fn new(mut scan: Scan, taken: Instant, earlier: Option<&Self>) -> Self {
+        scan.rows.sort_unstable_by_key(ScanRow::order);
         // A source that leaves probation during the scan is in both tables.
-        entries.dedup_by_key(|entry| entry.key());
-        if let Some(earlier) = earlier {
+        scan.rows.dedup_by_key(|row| row.order());
+        let rates = earlier.map(|earlier| {
             let seconds = (taken - earlier.taken).as_secs_f32();
-            let mut before = earlier.entries.iter().peekable();
-            for entry in &mut entries {
-                while before.next_if(|it| it.key() < entry.key()).is_some() {}
-                let (dropped, passed) = (before.peek().filter(|it| it.key() == entry.key()))
+            let mut before = earlier.scan.rows.iter().peekable();
+            let rates = |row: &ScanRow| {
+                while before.next_if(|it| it.order() < row.order()).is_some() {}
+                let (dropped, passed) = (before.next_if(|it| it.order() == row.order()))
                     .map_or((0, 0), |it| (it.dropped, it.passed));
-                entry.rates = Rates {
-                    dropped: entry.dropped.saturating_sub(dropped) as f32 / seconds,
-                    passed: entry.passed.saturating_sub(passed) as f32 / seconds,
-                };
-            }
-        }
-        Self { taken, has_rates: earlier.is_some(), rules, entries }
+                Rates {
+                    dropped: row.dropped.saturating_sub(dropped) as f32 / seconds,
+                    passed: row.passed.saturating_sub(passed) as f32 / seconds,
+                }
+            };
+            scan.rows.iter().map(rates).collect()
+        });
+        Self { taken, scan, rates }
     }
 
     /// By rate, and the quiet ones by their totals.
     pub fn heaviest(&self, Selection { by, grouping }: Selection) -> Vec<ActiveRow> {
-        let together = |one: &Entry, other: &Entry| {
-            grouping == Grouping::Network && one.network() == other.network()
+        let together = |one: &ScanRow, other: &ScanRow| {
+            grouping == Grouping::Network && one.shares_network_with(other)
         };
-        let groups = self.entries.chunk_by(together).filter_map(|group| {
-            let mut sum = *group.iter().max_by_key(|entry| entry.weight(by))?;
-            if grouping == Grouping::Network {
-                (sum.address, sum.prefix) = sum.network();
-                (sum.dropped, sum.passed, sum.rates) = (0, 0, Rates::default());
-                group.iter().for_each(|entry| sum.add(entry));
-            }
-            Some((sum, group))
+        let mut rates = self.rates.as_deref().unwrap_or_default().iter().copied();
+        let groups = self.scan.rows.chunk_by(together).filter_map(|group| {
+            let entries =
+                group.iter().map(|&row| Entry { row, rates: rates.next().unwrap_or_default() });
+            let sum = match grouping {
+                Grouping::Source => entries.last(),
+                Grouping::Network => Entry::of_network(entries, by),
+            };
+            Some((sum?, group))
         });
-        let rank = |(sum, _): &(Entry, _)| (Reverse(sum.weight(by)), sum.key());
-        let rows = groups.k_smallest_by_key(Self::SHOWN, rank).map(|(sum, group)| {
-            let (source, Entry { rule, reason, dropped, passed, rates, .. }) = (sum.source(), sum);
-            let rule = self.rules.iter().find(|it| *it.1 == rule).and_then(|it| it.0.clone());
-            ActiveRow {
-                totals: SourceRow { source, rule, passed, dropped, reason }.into(),
-                rates: self.has_rates.then_some(rates),
-                sources: group.iter().map(Entry::source).dedup().count(),
-            }
+        let rank = |(sum, _): &(Entry, _)| (Reverse(sum.weight(by)), sum.row.order());
+        let rows = groups.k_smallest_by_key(Self::SHOWN, rank).map(|(sum, group)| ActiveRow {
+            totals: self.scan.describe(&sum.row).into(),
+            rates: self.rates.is_some().then_some(sum.rates),
+            sources: group.iter().map(ScanRow::source).dedup().count(),
         });
         rows.collect()
     }
 }
 
 impl Entry {
-    fn key(&self) -> (u128, u64) {
-        (self.address, u64::from(self.prefix) << 32 | u64::from(self.rule))
-    }
-
-    fn source(&self) -> IpNet {
-        let address = IpAddr::from(Ipv6Addr::from_bits(self.address));
-        IpNet::new_assert(if self.ipv4 { address.to_canonical() } else { address }, self.prefix)
-    }
-
-    /// The address and prefix length of its /24 or /48, unless it is wider itself.
-    fn network(&self) -> (u128, u8) {
-        let (length, host_bits) = if self.ipv4 { (24, 8) } else { (48, 80) };
-        (self.address >> host_bits << host_bits, self.prefix.min(length))
+    fn of_network(mut members: impl Iterator<Item = Self>, by: Ranking) -> Option<Self> {
+        let mut heaviest = members.next()?;
+        let mut sum = heaviest;
+        for member in members {
+            sum.add(&member);
+            heaviest = std::cmp::max_by_key(heaviest, member, |it| it.weight(by));
+        }
+        let mut row = heaviest.row.widened();
+        (row.dropped, row.passed) = (sum.row.dropped, sum.row.passed);
+        Some(Self { row, rates: sum.rates })
     }
 
     /// Floats that are not negative are in the order of their bits.
     fn weight(&self, by: Ranking) -> ((u32, u32), (u64, u64)) {
         let Rates { dropped, passed } = self.rates;
-        (by.first(dropped.to_bits(), passed.to_bits()), by.first(self.dropped, self.passed))
+        (by.first(dropped.to_bits(), passed.to_bits()), by.first(self.row.dropped, self.row.passed))
     }
 
     fn add(&mut self, other: &Self) {
-        self.dropped += other.dropped;
-        self.passed += other.passed;
+        self.row.dropped += other.row.dropped;
+        self.row.passed += other.row.passed;
         self.rates.dropped += other.rates.dropped;
         self.rates.passed += other.rates.passed;
     }
@@ -176,17 +139,10 @@ mod tests {
 
     use super::*;
 
-    /// Two seconds after `earlier`. Each row is a source, a rule, and its drops and passes.
+    /// Two seconds after `earlier`.
     fn scan(earlier: Option<&Activity>, rows: &[(&str, &str, u64, u64)]) -> Activity {
-        let rows = rows.iter().map(|&(source, rule, dropped, passed)| SourceRow {
-            source: source.parse().unwrap(),
-            rule: Some(rule.into()),
-            passed,
-            dropped,
-            reason: None,
-        });
         let taken = earlier.map_or(Instant::now(), |it| it.taken + Duration::from_secs(2));
-        Activity::new(rows, taken, earlier)
+        Activity::new(Scan::of(rows), taken, earlier)
     }
 
     fn shown(activity: &Activity, by: Ranking, grouping: Grouping) -> Vec<String> {

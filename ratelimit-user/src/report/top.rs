@@ -7,7 +7,10 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::text;
-use crate::{kernel::SourceRow, value::Source};
+use crate::{
+    kernel::{Scan, ScanRow, SourceRow},
+    value::Source,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Top(pub Vec<TopRow>);
@@ -46,6 +49,12 @@ impl Top {
     pub fn new(rows: impl Iterator<Item = SourceRow>, by: Ranking, count: usize) -> Self {
         let rank = |row: &SourceRow| (Reverse(by.first(row.dropped, row.passed)), row.source);
         Self(rows.k_smallest_by_key(count, rank).map(TopRow::from).collect())
+    }
+
+    pub fn of_scan(scan: &Scan, by: Ranking, count: usize) -> Self {
+        let rank = |row: &&ScanRow| (Reverse(by.first(row.dropped, row.passed)), row.order());
+        let rows = scan.rows.iter().k_smallest_by_key(count, rank);
+        Self(rows.map(|row| scan.describe(row).into()).collect())
     }
 }
 
@@ -88,5 +97,16 @@ mod tests {
         let sources = |by| Top::new(rows(), by, 2).0.into_iter().map(|row| row.source.to_string());
         assert!(sources(Ranking::Dropped).eq(["192.0.2.9", "192.0.2.7"]));
         assert!(sources(Ranking::Passed).eq(["192.0.2.1", "192.0.2.3"]));
+    }
+
+    #[test]
+    fn a_scan_is_ranked_like_its_rows() {
+        let sources = ["2001:db8::/64", "203.0.113.0/24", "203.0.113.0/32", "192.0.2.1/32"];
+        let rows = (0..12).map(|n| (sources[n % 4], ["a", "b", "c"][n / 4], n as u64 / 4, 7));
+        let scan = Scan::of(&Vec::from_iter(rows));
+        for by in [Ranking::Dropped, Ranking::Passed] {
+            let expected = Top::new(scan.rows.iter().map(|row| scan.describe(row)), by, 6);
+            assert_eq!(Top::of_scan(&scan, by, 6).to_string(), expected.to_string());
+        }
     }
 }

@@ -4,6 +4,7 @@ mod bans;
 mod counters;
 mod events;
 mod explain;
+mod scan;
 mod sources;
 
 use ipnet::IpNet;
@@ -15,7 +16,8 @@ pub use self::{
     counters::Counter,
     events::{Event, Events, Flood},
     explain::{Explanation, RuleView, Tokens},
-    sources::{Reader, SourceRow, TableUse},
+    scan::{Scan, ScanRow, SourceRow},
+    sources::{Reader, TableUse},
 };
 use super::{Filter, rule_slots::RuleNames};
 

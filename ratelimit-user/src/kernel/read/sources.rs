@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use ipnet::IpNet;
 use itertools::Itertools;
 use ratelimit_common::{
-    outcome::{Reason, Verdict},
+    outcome::Verdict,
     policy::RuleId,
     state::{CacheKeys, CacheSet, Kind, SourceKey, State, Tier},
 };
 
-use super::network;
+use super::{Scan, ScanRow};
 use crate::{
     clock,
     kernel::{
@@ -22,18 +21,6 @@ use crate::{
         rule_slots::RuleNames,
     },
 };
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SourceRow {
-    pub source: IpNet,
-    /// `None` for a denied or banned source.
-    pub rule: Option<Arc<str>>,
-    pub passed: u64,
-    /// With what a dry run would have dropped.
-    pub dropped: u64,
-    /// Of the last drop.
-    pub reason: Option<Reason>,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct TableUse {
@@ -54,7 +41,7 @@ pub struct Reader {
 #[derive(Clone, Copy)]
 pub(super) struct Sent {
     /// Negative for the passes that a record has counted in advance.
-    passed: i64,
+    pub passed: i64,
     pub dropped: u64,
     pub last_drop: Verdict,
 }
@@ -83,56 +70,46 @@ impl Filter {
 
 impl Reader {
     /// Every source in every rule that is in force.
-    pub fn sources(&self) -> Result<impl Iterator<Item = SourceRow> + use<>> {
+    pub fn sources(&self) -> Result<Scan> {
+        const TIERS: [Tier; 2] = [Tier::Established, Tier::Probation];
+        let names: HashMap<_, _> = self.names.iter().map(|(id, name)| (id, name.into())).collect();
+        let in_force =
+            |key: &SourceKey| key.rule() == RuleId::NONE || names.contains_key(&key.rule());
         // Untouched capacity costs nothing, and growing would copy megabytes.
-        let mut tiers = [Tier::Established, Tier::Probation]
-            .map(|tier| (tier, Vec::with_capacity(self.sizes.of(tier) as usize)));
-        for (tier, recorded) in &mut tiers {
-            self.maps.records(*tier).scan(|key, record| {
-                if key.is(Kind::Source) {
-                    recorded.push((*key, Sent::from(record)));
+        let mut rows = Vec::with_capacity(TIERS.map(|it| self.sizes.of(it) as usize).iter().sum());
+        let mut places = Vec::new();
+        for tier in TIERS {
+            let start = rows.len();
+            self.maps.records(tier).scan(|key, record| {
+                if key.is(Kind::Source) && in_force(key) {
+                    rows.push(ScanRow::new(*key, record.into()));
                 }
                 Ok(())
             })?;
+            places.push((tier, start..rows.len()));
         }
-        for (tier, recorded) in &mut tiers {
-            self.read_most_dropped_again(*tier, recorded)?;
+        for (tier, place) in places {
+            self.read_most_dropped_again(tier, &mut rows[place])?;
         }
         // In this order, drops that move from the cache to a record are not counted twice.
-        let mut rest = self.unrecorded(|_| true)?;
-        for (key, sent) in tiers.iter_mut().flat_map(|(_, recorded)| recorded) {
-            sent.add(rest.remove(key).unwrap_or(Sent::NOTHING));
+        let mut rest = self.unrecorded(in_force)?;
+        for row in &mut rows {
+            if let Some(later) = rest.remove(&row.key) {
+                row.add(later);
+            }
         }
-        let names = self.names.clone();
-        let recorded = tiers.into_iter().flat_map(|(_, recorded)| recorded);
-        Ok(recorded.chain(rest).filter_map(move |(key, sent)| {
-            let rule = match key.rule() {
-                RuleId::NONE => None,
-                id => Some(names.of(id)?.clone()),
-            };
-            let (passed, Sent { dropped, last_drop, .. }) = (sent.passed(), sent);
-            Some(SourceRow {
-                source: network(&key),
-                rule,
-                passed,
-                dropped,
-                reason: last_drop.reason(),
-            })
-        }))
+        rows.extend(rest.into_iter().map(|(key, sent)| ScanRow::new(key, sent)));
+        Ok(Scan { rows, names })
     }
 
     /// Drops that leave the cache after their record was read are missed, up to a second's worth.
     /// For the sources that have many, this makes that time short.
-    fn read_most_dropped_again(
-        &self,
-        tier: Tier,
-        recorded: &mut [(SourceKey, Sent)],
-    ) -> Result<()> {
+    fn read_most_dropped_again(&self, tier: Tier, rows: &mut [ScanRow]) -> Result<()> {
         const SOURCES: usize = 512;
-        let dropping = recorded.iter_mut().filter(|(_, sent)| sent.dropped > 0);
-        for (key, sent) in dropping.k_largest_by_key(SOURCES, |(_, sent)| sent.dropped) {
-            if let Some(record) = self.maps.records(tier).get(key)? {
-                *sent = Sent::from(&record);
+        let dropping = rows.iter_mut().filter(|row| row.dropped > 0);
+        for row in dropping.k_largest_by_key(SOURCES, |row| row.dropped) {
+            if let Some(record) = self.maps.records(tier).get(&row.key)? {
+                *row = ScanRow::new(row.key, Sent::from(&record));
             }
         }
         Ok(())
