@@ -53,7 +53,7 @@ fn each_flooder_gets_its_rate_and_no_more_and_is_reported_exactly() {
             assert_within_limit(times, rate);
             assert!(times.len() as u64 + 1 >= due, "{} of {due} at {rate}/s", times.len());
         }
-        let mut rows: Vec<_> = rig.simulation.filter.reader().sources().unwrap().collect();
+        let mut rows: Vec<_> = rig.sources().collect();
         rows.sort_by_key(|row| row.source);
         let reported: Vec<_> = rows.iter().map(|row| (row.passed, row.dropped)).collect();
         let passed = delivered.iter().map(|times| times.len() as u64);

@@ -120,9 +120,8 @@ fn every_drop_is_in_its_sources_row() {
         let passed = rig.stream(&udp(source), sent, gap).len() as u64;
         expected.push((format!("{source}/32"), passed, sent - passed));
     }
-    let rows = rig.simulation.filter.reader().sources().unwrap().rows.into_iter();
-    let mut rows: Vec<_> =
-        rows.map(|it| (it.source().to_string(), it.passed, it.dropped)).collect();
+    let rows = rig.sources();
+    let mut rows: Vec<_> = rows.map(|it| (it.source.to_string(), it.passed, it.dropped)).collect();
     rows.sort();
     assert_eq!(rows, expected);
 }

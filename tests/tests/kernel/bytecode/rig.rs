@@ -5,7 +5,7 @@ use std::{net::IpAddr, path::Path};
 use ratelimit::{
     clock::Moment,
     config::{Config, Flags},
-    kernel::{Arrival, Outcome, Reason, Simulation},
+    kernel::{Arrival, Outcome, Reason, Simulation, SourceRow},
     lists::{self, Occasion},
     policy::{Access, Entry, HostFacts, Inputs, Lists, Policy},
     store::Changes,
@@ -93,6 +93,11 @@ impl Rig {
             self.now += gap;
         }
         delivered
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = SourceRow> + use<> {
+        let scan = self.simulation.filter.reader().sources().unwrap();
+        (0..scan.rows.len()).map(move |at| scan.describe(&scan.rows[at]))
     }
 
     /// The packets and bytes in the counters that `wanted` picks by rule and outcome.

@@ -125,7 +125,7 @@ fn a_dry_rule_counts_and_takes_no_protection_away() {
     assert_eq!(count("trial", Outcome::WouldDrop(Reason::Rate)), 3);
     assert_eq!(count("trial", Outcome::WouldDropToo(Reason::Rate)), 7);
     assert_eq!(count("default", OVER_RATE), 7);
-    let rows = rig.simulation.filter.reader().sources().unwrap();
+    let rows = rig.sources();
     let mut rows: Vec<_> = rows.map(|row| (row.rule.unwrap(), row.passed, row.dropped)).collect();
     rows.sort();
     assert_eq!(rows, [("default".into(), 5, 7), ("trial".into(), 2, 10)]);
