@@ -114,6 +114,10 @@ impl Attachments {
         Ok(detached)
     }
 
+    pub fn is_on_any(&self) -> bool {
+        self.slots.values().any(Slot::is_linked)
+    }
+
     pub fn status(&self) -> Result<Vec<InterfaceStatus>> {
         let interfaces = Interfaces::read()?;
         Ok(self.slots.iter().map(|(name, slot)| slot.status(interfaces.find(name))).collect())

@@ -108,9 +108,13 @@ impl Slot {
         }
     }
 
+    pub fn is_linked(&self) -> bool {
+        matches!(self.state, State::Linked { .. })
+    }
+
     /// Returns whether the filter was on the interface.
     pub fn detach(&mut self, pins: &Pins) -> Result<bool> {
-        let linked = matches!(self.state, State::Linked { .. });
+        let linked = self.is_linked();
         if let State::Linked { link, .. } = &self.state {
             pins.release(&self.name, link)?;
         }
@@ -120,7 +124,7 @@ impl Slot {
 
     /// Lets [`Self::follow`] try again after a failure or a `detach`.
     pub fn rearm(&mut self) {
-        if !matches!(self.state, State::Linked { .. }) {
+        if !self.is_linked() {
             self.state = State::Missing;
         }
     }

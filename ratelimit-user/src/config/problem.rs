@@ -36,7 +36,7 @@ impl Problem {
         let Some(span) = &self.span else { return self.into_error() };
         let before = &text[..text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |end| end + 1);
-        let line = text[start..].lines().next().unwrap_or_default().trim();
+        let line = text[start..].lines().next().unwrap_or_default().trim_ascii();
         let place = format!("{}:{}", path.display(), before.matches('\n').count() + 1);
         let message = printable(&self.message, 500);
         if may_hold_password(&text[..start], line) {
@@ -60,6 +60,8 @@ fn hint(message: &str, line: &str) -> &'static str {
         "; put it in brackets, as in [53]"
     } else if line.contains(['“', '”', '‘', '’']) {
         "; use straight quotes"
+    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii() || c == '\u{200b}') {
+        "; the line has an invisible special space, as copied from a web page: type it again"
     } else if message.starts_with("invalid float") {
         "; anything but a plain number needs quotes"
     } else {

@@ -140,6 +140,8 @@ fn errors_name_the_line_and_the_cause() {
         "new_sources = 'none' # unlimited".into(),
         "[default]\nrate = 100/s # quoted".into(),
         "[default]\nrate = “100/s” # straight quotes".into(),
+        "[default]\nrate =\u{a0}100 # special space".into(),
+        "[default]\n\u{a0}\u{a0}rate = 100 # special space".into(),
         "[deny]\nsources = [192.0.2.1] # quotes".into(),
         "[rule] # double brackets\nname = 'a'".into(),
         "[default]\nburst = 5 # needs a rate".into(),

@@ -7,7 +7,7 @@ use super::{Daemon, ssh_guard};
 use crate::{
     clock::{self, Moment},
     control::{Guard, wrong_usage},
-    policy::Inputs,
+    policy::{Access, Inputs},
     report::Detached,
     store::{
         AccessOutcome, AccessRequest, Changes, SetOutcome, SetRequest, UnsetOutcome, UnsetRequest,
@@ -17,14 +17,21 @@ use crate::{
 
 impl Daemon {
     pub fn set(&mut self, request: &SetRequest) -> Result<SetOutcome> {
-        self.change(Guard(None), |local, it, now| {
+        let mut outcome = self.change(Guard(None), |local, it, now| {
             local.set(request, &it.config, it.inputs().fleet, now)
-        })
+        })?;
+        outcome.notes.extend(self.why_nothing_is_dropped());
+        Ok(outcome)
     }
 
     /// `allow` or `deny`.
     pub fn add(&mut self, request: &AccessRequest, guard: Guard) -> Result<AccessOutcome> {
-        self.change(guard, |local, it, now| local.add(request, &it.config, now))
+        let mut outcome =
+            self.change(guard, |local, it, now| local.add(request, &it.config, now))?;
+        outcome
+            .notes
+            .extend(self.why_nothing_is_dropped().filter(|_| request.access == Access::Deny));
+        Ok(outcome)
     }
 
     pub fn unset(&mut self, request: &UnsetRequest, guard: Guard) -> Result<UnsetOutcome> {
@@ -35,6 +42,16 @@ impl Daemon {
 
     pub fn detach(&mut self, names: &[String]) -> Result<Detached> {
         Ok(Detached { detached: self.attachments.detach(names)?, daemon: true })
+    }
+
+    fn why_nothing_is_dropped(&self) -> Option<String> {
+        if !self.attachments.is_on_any() {
+            let status = self.launch.instance.command("status");
+            return Some(format!(
+                "nothing is dropped yet: the filter is on no interface; see {status}"
+            ));
+        }
+        self.config.dry_run.then(|| "nothing is dropped yet: this is a dry run".to_owned())
     }
 
     fn change<T>(

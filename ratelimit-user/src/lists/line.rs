@@ -69,6 +69,10 @@ impl Parser {
             return table.parse(line);
         }
         ensure!(!line.starts_with('<'), "this is a web page, not a list; download it again");
+        ensure!(
+            !matches!(line, "[" | "{") && !line.starts_with("[{") && !line.starts_with("[\""),
+            "this is one JSON document; make it one entry a line, as `jq -c '.[]'` does"
+        );
         if line.starts_with("{\"") || line.starts_with("{ ") {
             return json(line);
         }

@@ -85,6 +85,7 @@ fn what_is_ambiguous_is_refused_with_its_line() {
         ("192.0.2", "not an address"),
         ("Your address 192.0.2.1 is blocked", "not an address"),
         ("<p>192.0.2.1</p>", "web page"),
+        (r#"["192.0.2.1"]"#, "JSON document"),
         (r#"{"error":"too many requests"}"#, "error message"),
         (r#"{"cidr":"192.0.2.0/24"}{"cidr":"::1"}"#, "one JSON object"),
         ("add a 192.0.2.1,tcp:80", "not an address"),

@@ -103,7 +103,7 @@ fn a_daemon_stays_detached_until_reload() {
     let bed = Testbed::new();
     let _daemon = bed.start(LIMIT);
     bed.ok("detach eth0");
-    bed.ok("set --burst 3");
+    assert_says(&bed.ok("set --burst 3"), &["nothing is dropped", "no interface"]);
     bed.server.ip("link set eth0 mtu 1400").unwrap();
     assert_eq!((bed.run("status").code, bed.program_id()), (1, None));
     bed.ok("reload");

@@ -108,7 +108,7 @@ fn a_timed_limit_ends_without_the_daemon() {
 fn a_dry_run_drops_nothing_and_counts_what_it_would() {
     let bed = Testbed::new();
     let _daemon = bed.start("--rate 1/hour --burst 20 --dry-run");
-    bed.ok(&format!("deny {OTHER}"));
+    assert_says(&bed.ok(&format!("deny {OTHER}")), &["nothing is dropped", "dry run"]);
     assert_eq!(volleys(&bed, [FLOODER, OTHER]), [32, 32]);
     assert_eq!(bed.counters(), Counters { passed: 20, dropped: 0, would_drop: 12 + 32 });
     assert_says(&bed.ok("status"), &["Nothing is enforced", "dry run"]);
