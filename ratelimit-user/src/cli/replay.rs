@@ -47,8 +47,7 @@ impl Replay {
         }
         prerequisites::kernel().require()?;
         prerequisites::capabilities().require()?;
-        let recording = self.capture.open(&self.file)?;
         let count = output.rows(self.count);
-        output.print(&replay(&recording, &config, count)?)
+        output.print(&replay(|| self.capture.open(&self.file), &config, count)?)
     }
 }

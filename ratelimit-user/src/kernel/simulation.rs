@@ -41,18 +41,25 @@ pub struct Arrival<'a> {
 }
 
 impl Simulation {
-    pub fn new(policy: &Policy, lists: &Lists, max_sources: u32) -> Result<Self> {
+    /// It has no policy yet.
+    pub fn new(max_sources: u32) -> Result<Self> {
         let mut filter = Filter::open(None, Options { max_sources, simulated: true })?;
-        let prepared = filter.prepare(policy, Some(lists))?;
-        filter.apply(prepared)?;
         let feeder = filter.load("replay", Framing::Ethernet)?.behind_feeder()?;
-        let names = filter.names();
-        let position = |slot| {
-            let name = names.in_slot(RuleSlot(slot))?;
-            policy.rules.iter().position(|rule| rule.name == name)
-        };
-        let positions = (0..RuleSlot::COUNT).map(position).collect();
-        Ok(Self { scenes: Mapped::new(&filter.maps.scene)?, filter, feeder, positions })
+        let (scenes, positions) =
+            (Mapped::new(&filter.maps.scene)?, vec![None; RuleSlot::COUNT.into()]);
+        Ok(Self { filter, feeder, scenes, positions })
+    }
+
+    /// `None` keeps the lists that are loaded.
+    pub fn apply(&mut self, policy: &Policy, lists: Option<&Lists>) -> Result<()> {
+        let prepared = self.filter.prepare(policy, lists)?;
+        self.filter.apply(prepared)?;
+        let names = self.filter.names();
+        for (slot, position) in (0..).map(RuleSlot).zip(&mut self.positions) {
+            let name = names.in_slot(slot);
+            *position = name.and_then(|name| policy.rules.iter().position(|it| it.name == name));
+        }
+        Ok(())
     }
 
     /// Judges the packets in their order.

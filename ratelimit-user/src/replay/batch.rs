@@ -1,40 +1,43 @@
-//! Packets on their way from the thread that reads the capture to the one that judges them.
+//! Packets on their way from one thread of the pipeline to the next.
 
 use std::net::IpAddr;
 
-use crate::kernel::Arrival;
+use crate::{
+    kernel::Arrival,
+    recording::{ETHERNET_LEN, Received},
+};
 
 const PACKETS: usize = 1024;
 
 #[derive(Default)]
 pub struct Batch {
+    pub sources: Vec<IpAddr>,
     /// One after the other.
     frames: Vec<u8>,
-    /// Each with its source and the length of its frame here, but without the frame.
-    packets: Vec<(IpAddr, usize, Arrival<'static>)>,
+    /// Each with the length of its frame here, but without the frame.
+    arrivals: Vec<(usize, Arrival<'static>)>,
 }
 
 impl Batch {
-    pub fn push(&mut self, source: IpAddr, arrival: Arrival) {
-        self.frames.extend_from_slice(arrival.frame);
-        let Arrival { frame, frame_len, at, own_connection } = arrival;
-        self.packets.push((
-            source,
-            frame.len(),
-            Arrival { frame: &[], frame_len, at, own_connection },
-        ));
+    pub fn push(&mut self, &Received { at, packet, len, reply }: &Received) {
+        let frame_len = len.saturating_add(ETHERNET_LEN as u32);
+        let arrival = Arrival { frame: &[], frame_len, at, own_connection: reply };
+        self.sources.push(packet.headers.source);
+        self.frames.extend_from_slice(&packet.frame);
+        self.arrivals.push((packet.frame.len(), arrival));
     }
 
     pub fn is_full(&self) -> bool {
-        self.packets.len() >= PACKETS
+        self.arrivals.len() >= PACKETS
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (IpAddr, Arrival<'_>)> {
+    pub fn arrivals(&self) -> Vec<Arrival<'_>> {
         let mut rest = &self.frames[..];
-        self.packets.iter().map(move |&(source, len, arrival)| {
+        let whole = |&(len, arrival): &(usize, Arrival)| {
             let frame;
             (frame, rest) = rest.split_at(len);
-            (source, Arrival { frame, ..arrival })
-        })
+            Arrival { frame, ..arrival }
+        };
+        self.arrivals.iter().map(whole).collect()
     }
 }

@@ -34,7 +34,8 @@ pub struct Rig {
 impl Rig {
     pub fn new(config: &str) -> Self {
         let (policy, lists) = assemble(&parse(config).unwrap());
-        let simulation = Simulation::new(&policy, &lists, 4096).unwrap();
+        let mut simulation = Simulation::new(4096).unwrap();
+        simulation.apply(&policy, Some(&lists)).unwrap();
         Self { simulation, policy, now: START, own_connection: false }
     }
 
@@ -50,8 +51,7 @@ impl Rig {
     }
 
     pub fn apply(&mut self, policy: Policy, lists: Option<&Lists>) {
-        let prepared = self.simulation.filter.prepare(&policy, lists).unwrap();
-        self.simulation.filter.apply(prepared).unwrap();
+        self.simulation.apply(&policy, lists).unwrap();
         self.policy = policy;
     }
 
