@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     policy::Access,
-    report::{Grouping, Overview, Ranking, Selection, TopRow},
+    report::{Grouping, Overview, Ranking, Selection, Stats, TopRow},
     value::Span,
 };
 
@@ -51,6 +51,12 @@ impl App {
             rows.position(|row| (row.source, &row.rule) == (selected.source, &selected.rule))
         });
         (self.cursor, self.overview) = (followed, next);
+    }
+
+    /// Counters that came between two overviews.
+    pub fn count(&mut self, stats: Stats) {
+        self.history.record(Some(&stats), Instant::now());
+        self.overview.stats = stats;
     }
 
     pub fn answer(&mut self, action: Action, result: Result<String>) {

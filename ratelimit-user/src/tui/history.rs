@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Instant};
 
-use super::workers::INTERVAL;
+use super::polling::INTERVAL;
 use crate::report::{Count, Stats, Verdicts};
 
 /// More than a terminal is wide.

@@ -6,6 +6,7 @@
 mod app;
 mod dialog;
 mod history;
+mod polling;
 mod screen;
 mod view;
 mod workers;
@@ -35,6 +36,10 @@ pub fn run(instance: &Instance, selection: Selection, guard: Guard) -> Result<()
                 Event::Key(key) => app.press(key),
                 Event::Overview(overview) => {
                     app.update(*overview);
+                    None
+                }
+                Event::Stats(stats) => {
+                    app.count(*stats);
                     None
                 }
                 Event::Answer(action, text) => {

@@ -2,9 +2,8 @@
 
 use std::{
     iter,
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    sync::mpsc::{self, Receiver, Sender},
     thread,
-    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -14,20 +13,19 @@ use signal_hook::{
     iterator::Signals,
 };
 
-use super::dialog::Action;
+use super::{dialog::Action, polling};
 use crate::{
     control::{Client, Guard, Request},
     places::Instance,
-    report::{Explanation, Overview, Selection},
+    report::{Explanation, Overview, Selection, Stats},
     store::{AccessOutcome, AccessRequest},
 };
-
-pub const INTERVAL: Duration = Duration::from_secs(1);
 
 pub enum Event {
     Key(KeyEvent),
     Resized,
     Overview(Box<Result<Overview>>),
+    Stats(Box<Stats>),
     Answer(Action, Result<String>),
     Suspend,
     End(Result<()>),
@@ -51,7 +49,9 @@ impl Workers {
             _ => Some(Event::End(Ok(()))),
         }));
         workers.forward(input());
-        workers.forward(overviews(Client::new(instance), selection, selected));
+        let (overviews, stats) = polling::start(instance, selection, selected);
+        workers.forward(overviews.map(|it| Event::Overview(Box::new(it))));
+        workers.forward(stats.map(|it| Event::Stats(Box::new(it))));
         Ok(workers)
     }
 
@@ -81,24 +81,6 @@ fn input() -> impl Iterator<Item = Event> {
         Ok(event::Event::Resize(..)) => Some(Event::Resized),
         Ok(_) => None,
         Err(cause) => Some(Event::End(Err(cause).context("cannot read the terminal"))),
-    })
-}
-
-/// One every interval, and one at once for a new selection.
-fn overviews(
-    client: Client,
-    mut selection: Selection,
-    selected: Receiver<Selection>,
-) -> impl Iterator<Item = Event> {
-    // The first overview has no rates, so the second comes early.
-    let mut due = Instant::now() + INTERVAL / 2;
-    iter::from_fn(move || {
-        match selected.recv_timeout(due.saturating_duration_since(Instant::now())) {
-            Ok(next) => selection = selected.try_iter().last().unwrap_or(next),
-            Err(RecvTimeoutError::Timeout) => due = Instant::now() + INTERVAL,
-            Err(RecvTimeoutError::Disconnected) => return None,
-        }
-        Some(Event::Overview(Box::new(client.ask(&Request::Overview(selection)))))
     })
 }
 

@@ -11,7 +11,7 @@ use ratatui::{
 use super::{DROPPED, PASSED, WOULD_DROP, panel};
 use crate::{
     report::{Count, Verdicts, text},
-    tui::{app::App, history::is_current, workers::INTERVAL},
+    tui::{app::App, history::is_current, polling::INTERVAL},
 };
 
 type Graph = (&'static str, Color, fn(&Verdicts) -> Count);

@@ -1,0 +1,78 @@
+//! When the daemon is asked.
+//!
+//! An overview scans the whole table, which takes seconds if that has millions of sources. Such
+//! scans get pauses between them, and the counters alone keep the graphs going.
+
+use std::{
+    iter,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use crate::{
+    control::{Client, Request},
+    places::Instance,
+    report::{Overview, Selection, Stats},
+};
+
+pub const INTERVAL: Duration = Duration::from_secs(1);
+/// The daemon keeps a scan for three seconds, to tell the next one's rates by.
+const LONGEST_PAUSE: Duration = Duration::from_millis(2500);
+
+/// Both block until their next item. A new selection gets an overview at once.
+pub fn start(
+    instance: &Instance,
+    mut selection: Selection,
+    selected: Receiver<Selection>,
+) -> (impl Iterator<Item = Result<Overview>> + use<>, impl Iterator<Item = Stats> + use<>) {
+    let slow = Arc::new(AtomicBool::new(false));
+    let (client, is_slow) = (Client::new(instance), slow.clone());
+    let stats = iter::repeat_with(move || {
+        thread::sleep(INTERVAL);
+        // The next overview reports a failure.
+        is_slow.load(Relaxed).then(|| client.ask(&Request::Stats).ok())?
+    });
+
+    // The first overview has no rates, so the second comes early.
+    let (client, mut due) = (Client::new(instance), Instant::now() + INTERVAL / 2);
+    let overviews = iter::from_fn(move || {
+        let wait = selected.recv_timeout(due.saturating_duration_since(Instant::now()));
+        match wait {
+            Ok(next) => selection = selected.try_iter().last().unwrap_or(next),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return None,
+        }
+        let asked = Instant::now();
+        let overview = client.ask(&Request::Overview(selection));
+        if wait.is_err() {
+            let period = period(asked.elapsed());
+            slow.store(period > INTERVAL, Relaxed);
+            due = asked + period;
+        }
+        Some(overview)
+    });
+    (overviews, stats.flatten())
+}
+
+/// From the start of an overview that `took` so long to the start of the next.
+fn period(took: Duration) -> Duration {
+    INTERVAL.max(took + (2 * took).min(LONGEST_PAUSE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_slow_scans_are_spaced_out() {
+        let periods = [5, 300, 1000, 8000].map(|took| period(Duration::from_millis(took)));
+        assert_eq!(periods.map(|it| it.as_millis()), [1000, 1000, 3000, 10_500]);
+    }
+}
