@@ -1,12 +1,14 @@
 //! Packet sockets.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::net::if_::if_nametoindex;
-use nix::sys::socket::{MsgFlags, recv, setsockopt, sockopt};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockType, recv, setsockopt, socket, sockopt,
+};
 
 use crate::Host;
 
@@ -74,14 +76,10 @@ impl PacketSocket {
     }
 
     fn open(host: &Host) -> Result<Self> {
-        host.run(|| {
-            let kind = libc::SOCK_RAW | libc::SOCK_CLOEXEC;
-            // SAFETY: the call takes no pointer. Protocol 0 receives nothing before `bind`.
-            let fd = Errno::result(unsafe { libc::socket(libc::AF_PACKET, kind, 0) })?;
-            // SAFETY: the descriptor is new, so nothing else owns it.
-            Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
-        })
-        .context("cannot open a packet socket")
+        // Without a protocol, it receives nothing before `bind`.
+        let open =
+            || Ok(socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?);
+        host.run(open).map(Self).context("cannot open a packet socket")
     }
 
     fn enable(&self, option: libc::c_int) -> nix::Result<()> {

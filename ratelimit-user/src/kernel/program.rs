@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use aya::{
     Ebpf,
     maps::ProgramArray,
-    programs::{ProgramFd, Xdp},
+    programs::{ProgramFd, TestRun, TestRunOptions, Xdp},
 };
 use aya_log::EbpfLogger;
 use ratelimit_common::settings::Callee;
@@ -32,10 +32,11 @@ impl Program {
     }
 
     /// Puts the feeder in front of a simulated filter.
-    pub(super) fn behind_feeder(self) -> Result<Self> {
+    pub(super) fn behind_feeder(self) -> Result<Feeder> {
         let Self { mut ebpf, fd } = self;
         set_callee(&mut ebpf, Callee::Filter, &fd)?;
-        Ok(Self { fd: verify(&mut ebpf, "ratelimit_feed")?, ebpf })
+        verify(&mut ebpf, Feeder::NAME)?;
+        Ok(Feeder(ebpf))
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -46,6 +47,21 @@ impl Program {
     pub fn take_logger(&mut self) -> Result<EbpfLogger<KernelLog>> {
         EbpfLogger::init_with_logger(&mut self.ebpf, KernelLog)
             .context("cannot read the program's log")
+    }
+}
+
+pub(super) struct Feeder(Ebpf);
+
+impl Feeder {
+    const NAME: &str = "ratelimit_feed";
+
+    /// Has the waiting scenes judged, and returns how many there were.
+    pub fn run(&self) -> Result<usize> {
+        let xdp: &Xdp = self.0.program(Self::NAME).context("no XDP program")?.try_into()?;
+        // The feeder overwrites the frame.
+        let data_in = Some(&[0; libc::ETH_HLEN as usize][..]);
+        let run = xdp.test_run(TestRunOptions { data_in, ..TestRunOptions::new() });
+        Ok(run.context("the kernel refused to run the program")?.return_value as usize)
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::mem::offset_of;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ratelimit_common::{outcome::Outcome, policy::RuleSlot, settings::Scene};
 
-use super::{Filter, Framing, Options, Program, mapped::Mapped, sys};
+use super::{Filter, Framing, Options, mapped::Mapped, program::Feeder};
 use crate::{
     clock::Moment,
     policy::{Lists, Policy},
@@ -14,7 +14,7 @@ use crate::{
 pub struct Simulation {
     /// Its counters and sources tell what became of the packets.
     pub filter: Filter,
-    feeder: Program,
+    feeder: Feeder,
     scenes: Mapped<Scene>,
     /// Positions in the policy's rules, by slot.
     positions: Vec<Option<usize>>,
@@ -67,9 +67,7 @@ impl Simulation {
         let mut judgements = Vec::with_capacity(arrivals.len());
         for batch in arrivals.chunks(Scene::BATCH as usize) {
             self.queue(batch)?;
-            let judged = sys::test_run(self.feeder.fd(), &[0; libc::ETH_HLEN as usize])
-                .context("the kernel refused to run the program")?;
-            ensure!(judged as usize == batch.len(), "the kernel refused a frame");
+            ensure!(self.feeder.run()? == batch.len(), "the kernel refused a frame");
             judgements.extend(self.scenes[1..=batch.len()].iter().map(|scene| {
                 let counter = scene.counter.get();
                 let rule = self.positions[usize::from(counter.rule().0)];

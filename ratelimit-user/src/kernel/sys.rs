@@ -96,18 +96,6 @@ pub unsafe fn lookup_batch(
     Ok((read as usize, unless_key_is_wrong(result)?))
 }
 
-/// Runs an XDP program on one frame and returns its action.
-pub fn test_run(program: BorrowedFd, frame: &[u8]) -> io::Result<u32> {
-    let fill = |attr: &mut bpf_attr| {
-        attr.test.prog_fd = number(program);
-        (attr.test.data_in, attr.test.data_size_in) = (frame.as_ptr() as u64, frame.len() as u32);
-    };
-    // SAFETY: the kernel only reads the frame, within the given size.
-    let (result, attr) = unsafe { bpf(bpf_cmd::BPF_PROG_TEST_RUN, fill) };
-    // SAFETY: this is the variant that was filled in.
-    result.map(|_| unsafe { attr.test.retval })
-}
-
 /// Unlike aya's attach, this never falls back to netlink, whose attachments cannot be pinned.
 pub fn create_xdp_link(program: BorrowedFd, ifindex: u32, flags: u32) -> io::Result<OwnedFd> {
     let fill = |attr: &mut bpf_attr| {
