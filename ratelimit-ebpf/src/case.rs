@@ -55,9 +55,9 @@ const OWN: u8 = 1;
 const FOREIGN: u8 = 2;
 
 impl Case {
+    /// The fast path has left its generation and slot here.
     #[inline(always)]
-    pub fn open(&mut self, generation: Generation, slot: Slot) {
-        (self.generation, self.slot) = (generation, slot);
+    pub fn open(&mut self) {
         self.terms_until = Moment::NEVER;
         self.overrides = 0;
         self.forget_entry();

@@ -2,7 +2,7 @@
 //!
 //! Functions marked `no_mangle` are BPF global functions. The verifier checks each once, on its
 //! own, instead of once for every path that leads to it. They take raw pointers, which it knows
-//! to be null or valid, and return a number. A call costs a few nanoseconds, so the common
+//! to be null or valid, and return a number. A call costs about as much as a cached drop, so the common
 //! paths inline all else.
 #![no_std]
 #![no_main]
@@ -23,9 +23,10 @@ mod report;
 use aya_ebpf::{bindings::xdp_action, macros::xdp, programs::XdpContext};
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn ratelimit(ctx: XdpContext) -> u32 {
     // The lookups that can fail here are of array elements that always exist.
-    path::fast::filter(&ctx).unwrap_or(xdp_action::XDP_PASS)
+    path::filter(&ctx).unwrap_or(xdp_action::XDP_PASS)
 }
 
 #[panic_handler]

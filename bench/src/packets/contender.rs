@@ -31,15 +31,16 @@ impl Contender {
         Ok(())
     }
 
-    /// Warms up, then times about `length` of the row's traffic.
+    /// Warms up, finds the pace, and then times about `length` of the row's traffic.
     pub fn sample(&mut self, rig: &mut Rig, row: &Row, length: Duration) -> Result<()> {
         rig.plug(&self.program)?;
         let start = Instant::now();
+        let cold = rig.run(&self.host, row.traffic, row.warm_up())?;
         let warm = rig.run(&self.host, row.traffic, row.warm_up())?;
         let repeat = (length.as_nanos() as f64 / warm.nanos_per_packet()) as u32;
         let timed = rig.run(&self.host, row.traffic, repeat.max(10_000))?;
-        let busy = (warm.busy + timed.busy) / row.traffic.cpus as u32;
-        self.ledger.record_spell(warm.packets + timed.packets, start, busy);
+        let busy = (cold.busy + warm.busy + timed.busy) / row.traffic.cpus as u32;
+        self.ledger.record_spell(cold.packets + warm.packets + timed.packets, start, busy);
         self.samples.push(timed.nanos_per_packet());
         Ok(())
     }

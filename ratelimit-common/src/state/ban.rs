@@ -35,23 +35,18 @@ impl BanSummary {
         now.0 < self.last_end.get()
     }
 
-    /// The first of the prefix lengths in use that `wanted` accepts.
+    /// The least prefix length in use, from `from` on.
     #[inline(always)]
-    pub fn find_prefix(&self, family: Family, mut wanted: impl FnMut(u8) -> bool) -> Option<u8> {
-        let mut from = 0;
-        // The verifier needs a count to see that the loop ends.
-        for _ in 0..=128 + 3 {
-            let rest = element(&self.prefixes[family.index()], from / 64).get() >> (from % 64);
-            let prefix = from + rest.trailing_zeros();
-            if rest != 0 && wanted(prefix as u8) {
-                return Some(prefix as u8);
-            }
-            from = if rest == 0 { (from | 63) + 1 } else { prefix + 1 };
-            if from > 128 {
-                break;
+    pub fn next_prefix(&self, family: Family, from: u32) -> Option<u32> {
+        let words = &self.prefixes[family.index()];
+        let (mut word, mut rest) =
+            (from / 64, element(words, from / 64).get() >> (from % 64) << (from % 64));
+        for later in 1..3 {
+            if rest == 0 && word < later {
+                (word, rest) = (later, words[later as usize].get());
             }
         }
-        None
+        (rest != 0).then(|| word * 64 + rest.trailing_zeros())
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 
 use bytemuck::Zeroable;
 
-use crate::{address::Address, hash::mix, opaque::element, shared::Word, time::Tick};
+use crate::{address::Address, opaque::element, shared::Word, time::Tick};
 
 /// Each word is part of a hash, over the tick in which that server was last seen, over `STEADY`.
 #[repr(C)]
@@ -12,26 +12,37 @@ pub struct Listeners([Word; 1024]);
 
 /// It was there in the tick before too, so it is no client between its `bind` and its `connect`.
 const STEADY: u64 = 1;
+const HASH: u64 = u64::MAX << 33;
 
 impl Listeners {
     #[inline(always)]
     pub fn holds(&self, address: Address, port: u16, now: Tick) -> bool {
-        let (word, seen) = self.place(address, port);
-        word.get() == seen(now) | STEADY
+        let word = self.word(address, port).get();
+        word & !HASH == time(now) | STEADY && word & HASH == hash(address, port)
     }
 
     #[inline(always)]
     pub fn note(&self, address: Address, port: u16, now: Tick) {
-        let (word, seen) = self.place(address, port);
-        let last = word.get() & !STEADY;
-        if last != seen(now) {
-            word.set(seen(now) | if last == seen(now.plus(u32::MAX)) { STEADY } else { 0 });
+        let (word, hash) = (self.word(address, port), hash(address, port));
+        let last = word.get() & !STEADY ^ hash;
+        if last != time(now) {
+            word.set(hash | time(now) | if last == time(now.plus(u32::MAX)) { STEADY } else { 0 });
         }
     }
 
+    /// Without the hash, which a packet to a closed port thus never needs.
     #[inline(always)]
-    fn place(&self, address: Address, port: u16) -> (&Word, impl Fn(Tick) -> u64) {
-        let hash = mix(address.hash() ^ u64::from(port));
-        (element(&self.0, hash >> 23), move |tick: Tick| hash >> 33 << 33 | u64::from(tick.0) << 1)
+    fn word(&self, Address { high, low }: Address, port: u16) -> &Word {
+        element(&self.0, high >> 32 ^ low ^ u64::from(port))
     }
+}
+
+#[inline(always)]
+fn hash(address: Address, port: u16) -> u64 {
+    (address.hash() ^ u64::from(port) << 48) & HASH
+}
+
+#[inline(always)]
+fn time(tick: Tick) -> u64 {
+    u64::from(tick.0) << 1
 }

@@ -1,15 +1,11 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, iter};
 
 use bytemuck::Zeroable;
 use ratelimit_common::{address::Family, state::BanSummary, time::Moment};
 
 fn listed(summary: &BanSummary, family: Family) -> Vec<u8> {
-    let mut listed = Vec::new();
-    summary.find_prefix(family, |prefix| {
-        listed.push(prefix);
-        false
-    });
-    listed
+    let next = |from| summary.next_prefix(family, from);
+    iter::successors(next(0), |prefix| next(prefix + 1)).map(|prefix| prefix as u8).collect()
 }
 
 #[test]

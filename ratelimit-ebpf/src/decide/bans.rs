@@ -16,6 +16,9 @@ use crate::{
     report::events,
 };
 
+const LONGEST_PREFIX: u32 = 128;
+const FOUND: u32 = u32::MAX;
+
 /// If so, the case gets the ban's key and end.
 #[inline(always)]
 pub fn is_banned(case: &mut Case) -> bool {
@@ -34,24 +37,37 @@ pub unsafe extern "C" fn find_ban(case: *mut Case) -> u32 {
 
 #[inline(always)]
 fn look_up(case: &mut Case) -> Option<()> {
-    maps::state()?.bans.find_prefix(case.packet.family, |prefix| {
+    let mut prefix = maps::state()?.bans.next_prefix(case.packet.family, 0)?;
+    for _ in 0..=LONGEST_PREFIX {
         // SAFETY: the pointer is valid for the call.
-        unsafe { find_ban_of_length(case, prefix.into()) != 0 }
-    })?;
-    (!is_gateway(case, maps::bank(case.generation)?)).then_some(())
+        prefix = unsafe { try_ban_prefix(case, prefix) };
+        if prefix > LONGEST_PREFIX {
+            break;
+        }
+    }
+    (prefix == FOUND && !is_gateway(case, maps::bank(case.generation)?)).then_some(())
 }
 
+/// Returns [`FOUND`], or the next prefix length to try, or more than any.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn find_ban_of_length(case: *mut Case, prefix: u32) -> u32 {
+pub unsafe extern "C" fn try_ban_prefix(case: *mut Case, prefix: u32) -> u32 {
     // SAFETY: the verifier lets only null or a whole `Case` in.
-    let Some(case) = (unsafe { case.as_mut() }) else { return 0 };
-    let key = SourceKey::new(RuleId::NONE, case.packet.family, case.packet.source, prefix as u8);
-    let dry_run = case.generation.has(Generation::DRY_RUN);
-    let ban = maps::find(&BANS, key).filter(|ban| ban.applies(case.clock.now, dry_run));
-    let Some(ban) = ban else { return 0 };
-    (case.key, case.terms_until) = (key, ban.until);
-    1
+    let case = unsafe { case.as_mut() };
+    case.and_then(|case| try_prefix(case, prefix)).unwrap_or(LONGEST_PREFIX + 1)
+}
+
+#[inline(always)]
+fn try_prefix(case: &mut Case, prefix: u32) -> Option<u32> {
+    let (family, dry_run) = (case.packet.family, case.generation.has(Generation::DRY_RUN));
+    let key = SourceKey::new(RuleId::NONE, family, case.packet.source, prefix as u8);
+    if let Some(ban) = maps::find(&BANS, key)
+        && ban.applies(case.clock.now, dry_run)
+    {
+        (case.key, case.terms_until) = (key, ban.until);
+        return Some(FOUND);
+    }
+    maps::state()?.bans.next_prefix(family, prefix + 1)
 }
 
 /// Counts a drop by the source's own limit in the rule at `position`, and bans at the last.

@@ -11,27 +11,14 @@ use crate::{
     report::counters,
 };
 
-/// What `recall_verdict` returns in place of a counter.
-const NOT_CACHED: u32 = u32::MAX;
-
 /// Moves the case on to its next rule's entry, and returns what that holds.
 #[inline(always)]
 pub fn recall(ctx: *mut xdp_md, case: &mut Case) -> Option<CounterId> {
-    // SAFETY: both pointers are valid for the call.
-    let bits = unsafe { recall_verdict(ctx, case) };
-    (bits != NOT_CACHED).then_some(CounterId::from_bits(bits as u16))
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub unsafe extern "C" fn recall_verdict(ctx: *mut xdp_md, case: *mut Case) -> u32 {
-    // SAFETY: the verifier lets only null or a whole `Case` in.
-    let case = unsafe { case.as_mut() }.filter(|case| !case.slot.is_unknown());
-    let cached = case.and_then(|case| {
-        case.forget_entry();
-        consult(ctx, case, Some(Fingerprint::after(&case.slot)))
-    });
-    cached.map_or(NOT_CACHED, |counter| counter.bits().into())
+    if case.slot.is_unknown() {
+        return None;
+    }
+    case.forget_entry();
+    consult(ctx, case, Some(Fingerprint::after(&case.slot)))
 }
 
 /// Caches the dry rule's hold, if it has left one.

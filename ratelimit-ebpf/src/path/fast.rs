@@ -2,10 +2,10 @@
 
 use core::intrinsics::unlikely;
 
-use aya_ebpf::programs::XdpContext;
+use aya_ebpf::{bindings::xdp_action, programs::XdpContext};
 use ratelimit_common::policy::{Control, Generation};
 
-use super::{conclude, full::filter_fully};
+use super::conclude;
 use crate::{
     cache::{Fingerprint, Slot, use_entry},
     maps,
@@ -13,8 +13,10 @@ use crate::{
         network::IpHeader,
         plain::{self, Plain, Visitor},
     },
-    report::log,
 };
+
+/// What [`filter`] returns in place of an action when it has opened a case.
+pub const UNSETTLED: u32 = xdp_action::XDP_ABORTED;
 
 #[inline(always)]
 pub fn filter(ctx: &XdpContext) -> Option<u32> {
@@ -52,9 +54,9 @@ impl Visitor for FastPath<'_> {
 
 impl FastPath<'_> {
     #[inline(always)]
-    fn hand_on(self, Slot { tag, set, way }: Slot) -> Option<u32> {
-        // SAFETY: the context is the kernel's.
-        let marked = unsafe { filter_fully(self.ctx.ctx, self.generation.0, tag, set, way) };
-        Some(log::finish(self.ctx, marked))
+    fn hand_on(self, slot: Slot) -> Option<u32> {
+        let case = maps::case()?;
+        (case.generation, case.slot) = (self.generation, slot);
+        Some(UNSETTLED)
     }
 }

@@ -2,10 +2,7 @@
 
 use core::intrinsics::{likely, unlikely};
 
-use aya_ebpf::{
-    bindings::{xdp_action, xdp_md},
-    programs::XdpContext,
-};
+use aya_ebpf::programs::XdpContext;
 use ratelimit_common::{
     outcome::{CounterId, Reason, Verdict},
     policy::{Generation, RuleSlot},
@@ -13,7 +10,7 @@ use ratelimit_common::{
 
 use super::conclude;
 use crate::{
-    cache::{Fingerprint, Slot, consult::consult},
+    cache::{Fingerprint, consult::consult},
     case::Case,
     decide::decide,
     maps,
@@ -21,24 +18,16 @@ use crate::{
     report::{log, tap},
 };
 
-/// The last three arguments are the [`Slot`] in which the cache had no verdict. The result
-/// is for [`log::finish`].
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub unsafe extern "C" fn filter_fully(
-    ctx: *mut xdp_md,
-    generation: u64,
-    tag: u64,
-    set: u32,
-    way: u32,
-) -> u32 {
-    let Some(case) = maps::case() else { return xdp_action::XDP_PASS };
-    case.open(Generation(generation), Slot { tag, set, way });
-    let counter = judge(&XdpContext::new(ctx), case).unwrap_or(CounterId::passed(RuleSlot::NONE));
+#[inline(always)]
+pub fn filter(ctx: &XdpContext) -> Option<u32> {
+    let case = maps::case()?;
+    case.open();
+    let counter = judge(ctx, case).unwrap_or(CounterId::passed(RuleSlot::NONE));
     if unlikely(case.generation.has(Generation::TAP)) {
-        tap::offer(ctx, counter, &case.packet);
+        tap::offer(ctx.ctx, counter, &case.packet);
     }
-    log::mark(&mut case.line, conclude(maps::cpu(), counter, case.packet.len))
+    let action = conclude(maps::cpu(), counter, case.packet.len);
+    Some(log::finish(ctx, &mut case.line, action))
 }
 
 #[inline(always)]

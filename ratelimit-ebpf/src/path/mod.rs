@@ -1,12 +1,23 @@
 //! The two ways through the program, and their common end.
 
-pub mod fast;
+mod fast;
 mod full;
 
-use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
+use aya_ebpf::{
+    bindings::xdp_action::{XDP_DROP, XDP_PASS},
+    programs::XdpContext,
+};
 use ratelimit_common::outcome::CounterId;
 
 use crate::{maps, report::counters};
+
+#[inline(always)]
+pub fn filter(ctx: &XdpContext) -> Option<u32> {
+    match fast::filter(ctx)? {
+        fast::UNSETTLED => full::filter(ctx),
+        action => Some(action),
+    }
+}
 
 /// Counts the packet and returns its action.
 #[inline(always)]

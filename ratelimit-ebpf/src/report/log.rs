@@ -18,9 +18,6 @@ use crate::{
     maps::{self, CALLEES, NAMES},
 };
 
-/// Added to an action when the packet leaves a line to write.
-const HAS_LINE: u32 = 1 << 8;
-
 #[repr(C)]
 pub struct Line {
     limited: SourceKey,
@@ -39,24 +36,15 @@ pub fn note_limited(case: &mut Case, bank: &Bank) {
     }
 }
 
-/// The action in the form that [`finish`] takes.
+/// Ends the program in the logger if a line is due. That fails when no daemon runs to read it.
 #[inline(always)]
-pub fn mark(line: &mut Line, action: u32) -> u32 {
-    if core::intrinsics::likely(line.is_due == 0) {
-        return action;
-    }
-    (line.action, line.is_due) = (action, 0);
-    action | HAS_LINE
-}
-
-/// Only the outermost function may make the call. It fails when no daemon runs to read the line.
-#[inline(always)]
-pub fn finish(ctx: &XdpContext, marked: u32) -> u32 {
-    if core::intrinsics::unlikely(marked & HAS_LINE != 0) {
+pub fn finish(ctx: &XdpContext, line: &mut Line, action: u32) -> u32 {
+    if core::intrinsics::unlikely(line.is_due != 0) {
+        (line.action, line.is_due) = (action, 0);
         // SAFETY: nothing here needs dropping when the call does not return.
         unsafe { CALLEES.tail_call(ctx, Callee::Logger as u32) };
     }
-    marked & !HAS_LINE
+    action
 }
 
 #[xdp(frags)]

@@ -115,7 +115,7 @@ fn a_ban_from_a_dry_run_is_never_enforced() {
 fn a_ban_outlasts_reloads_that_ban_by_other_prefixes() {
     let mut rig = Rig::new(SIP);
     rig.passes(&sip("198.51.100.7"), 50);
-    for prefix in 20..27 {
+    for prefix in 16..31 {
         rig.reload(&format!("{SIP}per = {{ ipv4 = {prefix} }}"));
         rig.passes(&sip(&format!("10.{prefix}.0.1")), 50);
         assert_eq!(rig.outcome(&web(&format!("10.{prefix}.0.2"))), BANNED, "/{prefix}");
