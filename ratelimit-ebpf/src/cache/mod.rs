@@ -142,7 +142,7 @@ impl Fingerprint {
     /// Another for the same packets as those of `slot`, which the fast path never looks for.
     #[inline(always)]
     pub fn after(slot: &Slot) -> Self {
-        Self(mix(slot.tag + 1))
+        Self(mix(slot.tag ^ u64::from(slot.set | 1)))
     }
 }
 
