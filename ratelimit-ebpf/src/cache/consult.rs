@@ -4,7 +4,7 @@ use aya_ebpf::bindings::xdp_md;
 use ratelimit_common::outcome::{CounterId, Reason, Verdict};
 
 use super::{Fingerprint, Slot, use_entry};
-use crate::{case::Case, maps};
+use crate::{case::Case, decide::bans::is_banned, maps};
 
 /// Without a `fingerprint`, the case's slot is the one in which the fast path had no verdict.
 #[inline(always)]
@@ -22,8 +22,10 @@ pub fn consult(
         (case.slot, live) = case.slot.probe_further(len, now)?;
     }
     let Some(entry) = live else {
-        let entry = case.slot.entry()?;
-        return entry.pay_instalment(now).then(|| CounterId::passed(entry.counter.get().rule()));
+        let entry = case.slot.entry().filter(|entry| entry.instalments().left() != 0)?;
+        // Another rule may have banned the source meanwhile.
+        let paid = !is_banned(case) && entry.pay_instalment(now);
+        return paid.then(|| CounterId::passed(entry.counter.get().rule()));
     };
     let counter = entry.counter.get();
     let spared = counter.is_drop()

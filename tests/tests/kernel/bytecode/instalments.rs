@@ -11,12 +11,13 @@ const BURST: u64 = 10;
 
 /// With a rule, TCP has another cache entry than UDP, as it would on another CPU.
 fn rig(rate: u64) -> Rig {
-    let rule = "[[rule]]\nname = 'other'\nports = [1]\naction = 'pass'";
+    let rule = "[[rule]]\nname = 'login'\nports = [22]\nrate = '1/hour'\n\
+                ban = { after = 1, within = '1s', for = '1h' }";
     Rig::new(&format!("default = {{ rate = '{rate}/s', burst = {BURST} }}\n{rule}"))
 }
 
 fn crowd(packet: impl Fn(&str) -> Packet) -> Vec<Vec<u8>> {
-    (0..SOURCES).map(|host| packet(&format!("203.0.113.{host}")).frame().unwrap()).collect()
+    (0..SOURCES).map(|host| packet(&format!("198.51.100.{host}")).frame().unwrap()).collect()
 }
 
 /// Each source sends `count` packets, `gap` apart. Returns the times of each one's delivered ones.
@@ -91,4 +92,12 @@ fn a_flooder_that_moves_gains_nothing_and_loses_a_second_at_most() {
         assert!(most <= 10, "one lost {most}");
         assert_eq!(most > 1, away == 150, "only what another entry has overtaken is lost");
     }
+}
+
+#[test]
+fn a_ban_by_another_rule_ends_them_at_once() {
+    let (mut rig, flood) = (rig(10), crowd(udp));
+    send(&mut rig, &flood, 45, 10 * MILLISECOND);
+    send(&mut rig, &crowd(|source| udp(source).ports(40_000, 22)), 2, 0);
+    assert_eq!(send(&mut rig, &flood, 50, 10 * MILLISECOND).concat(), [0; 0]);
 }
