@@ -32,7 +32,8 @@ pub fn start(
     mut selection: Selection,
     selected: Receiver<Selection>,
 ) -> (impl Iterator<Item = Result<Overview>> + use<>, impl Iterator<Item = Stats> + use<>) {
-    let slow = Arc::new(AtomicBool::new(false));
+    // A quick overview clears it before it is first read.
+    let slow = Arc::new(AtomicBool::new(true));
     let (client, is_slow) = (Client::new(instance), slow.clone());
     let stats = iter::repeat_with(move || {
         thread::sleep(INTERVAL);
