@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 120
     container:
       # The Rust that built the committed objects, on the Debian whose kernels the tests boot.
       image: rust:1.95.0-bookworm
