@@ -148,7 +148,7 @@ impl Terms {
         let prefix = (limit >> 32) as u8;
         self.standing = match self.prefix.saturating_sub(prefix) {
             0 => Standing::Named,
-            ..=SMALL_NETWORK_BITS => Standing::Expected,
+            1..=SMALL_NETWORK_BITS => Standing::Expected,
             _ => Standing::Stranger,
         };
         self.prefix = self.prefix.max(prefix);
