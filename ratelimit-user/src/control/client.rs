@@ -54,7 +54,8 @@ impl Client {
             return Err(wrong_usage("too many sources for one command; put them in a list file"));
         }
         let patience = Duration::from_secs(match request {
-            Request::Status | Request::Overview(_) | Request::Detach(_) => 5,
+            Request::Status | Request::Detach(_) => 5,
+            Request::Overview(_) | Request::Top { .. } => 60,
             Request::Reload(_) => 300,
             _ => 30,
         });

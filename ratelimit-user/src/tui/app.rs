@@ -54,9 +54,14 @@ impl App {
     }
 
     /// Counters that came between two overviews.
-    pub fn count(&mut self, stats: Stats) {
-        self.history.record(Some(&stats), Instant::now());
-        self.overview.stats = stats;
+    pub fn count(&mut self, stats: Result<Stats>) {
+        match stats {
+            Ok(stats) => {
+                self.history.record(Some(&stats), Instant::now());
+                self.overview.stats = stats;
+            }
+            Err(cause) => self.trouble = Some(format!("{cause:#}")),
+        }
     }
 
     pub fn answer(&mut self, action: Action, result: Result<String>) {

@@ -19,7 +19,7 @@ use anyhow::Result;
 use crate::{
     control::{Client, Request},
     places::Instance,
-    report::{Overview, Selection, Stats},
+    report::{Overview, Selection, Stats, Status},
 };
 
 pub const INTERVAL: Duration = Duration::from_secs(1);
@@ -31,14 +31,17 @@ pub fn start(
     instance: &Instance,
     mut selection: Selection,
     selected: Receiver<Selection>,
-) -> (impl Iterator<Item = Result<Overview>> + use<>, impl Iterator<Item = Stats> + use<>) {
+) -> (impl Iterator<Item = Result<Overview>> + use<>, impl Iterator<Item = Result<Stats>> + use<>) {
     // A quick overview clears it before it is first read.
     let slow = Arc::new(AtomicBool::new(true));
     let (client, is_slow) = (Client::new(instance), slow.clone());
     let stats = iter::repeat_with(move || {
         thread::sleep(INTERVAL);
-        // The next overview reports a failure.
-        is_slow.load(Relaxed).then(|| client.ask(&Request::Stats).ok())?
+        // A daemon that hangs shows here first, since an overview may take long.
+        match client.ask::<Status>(&Request::Status) {
+            Ok(_) => is_slow.load(Relaxed).then(|| client.ask(&Request::Stats)),
+            Err(cause) => Some(Err(cause)),
+        }
     });
 
     // The first overview has no rates, so the second comes early.

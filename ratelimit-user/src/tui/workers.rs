@@ -25,7 +25,7 @@ pub enum Event {
     Key(KeyEvent),
     Resized,
     Overview(Box<Result<Overview>>),
-    Stats(Box<Stats>),
+    Stats(Box<Result<Stats>>),
     Answer(Action, Result<String>),
     Suspend,
     End(Result<()>),
