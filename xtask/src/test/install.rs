@@ -47,14 +47,19 @@ fn under_systemd(host: &Host, tree: &Tree, scratch: &Path) -> Result<()> {
     Ok(())
 }
 
+fn names() -> impl Iterator<Item = &'static str> {
+    LIBRARY_CRATES.into_iter().chain([BINARY_CRATE])
+}
+
+fn selection() -> impl Iterator<Item = &'static str> {
+    names().flat_map(|name| ["-p", name])
+}
+
 fn from_crates(host: &Host, prefix: &Path) -> Result<()> {
-    let names = || LIBRARY_CRATES.into_iter().chain([BINARY_CRATE]);
     let package = host.cargo().args(["package", "--no-verify", "--allow-dirty", "--target-dir"]);
-    package.arg(prefix).args(names().flat_map(|name| ["-p", name])).run()?;
+    package.arg(prefix).args(selection()).run()?;
     for name in names() {
-        // A crate's files all have one fixed date, which would hide a change from cargo.
-        cmd!(host.sh, "tar --touch -xf {prefix}/package/{name}-{VERSION}.crate -C {prefix}")
-            .run()?;
+        cmd!(host.sh, "tar -xf {prefix}/package/{name}-{VERSION}.crate -C {prefix}").run()?;
     }
     // The unpacked libraries stand in for the registry's.
     let patch = |name| format!("--config=patch.crates-io.{name}.path='{name}-{VERSION}'");
@@ -63,10 +68,14 @@ fn from_crates(host: &Host, prefix: &Path) -> Result<()> {
 }
 
 fn cargo_install(host: &Host, prefix: &Path, args: &[String]) -> Result<()> {
+    // Cargo takes a crate's files, or a git URL's, for the same as last time, whatever they hold.
+    let target = host.root.join("target/install");
+    host.cargo().args(["clean", "--quiet", "--target-dir"]).arg(&target).args(selection()).run()?;
+
     let _outside = host.sh.push_dir(prefix);
     host.cargo()
         .args(["install", "--quiet", "--debug", "--root", "."])
-        .env("CARGO_TARGET_DIR", host.root.join("target/install"))
+        .env("CARGO_TARGET_DIR", target)
         .env("CARGO_PROFILE_DEV_DEBUG", "false")
         .args(args)
         .run()?;
