@@ -204,6 +204,8 @@ fn replies_get_through_a_flood_of_segments_whenever_their_connection_was_opened(
         let mut connections = open_if("before the start");
         let policy = "default = { rate = '1/hour', burst = 4 }";
         let _daemon = bed.start_with_config(policy);
+        // The daemon's first survey of the sockets must not be what finds the later ones.
+        std::thread::sleep(std::time::Duration::from_millis(500));
         if opened == "while detached" {
             bed.ok("detach eth0");
         } else if opened == "while turned off" {
