@@ -74,11 +74,7 @@ fn padded(name: &str) -> [u8; 64] {
 
 impl RuleNames {
     pub fn new(policy: &Policy, ids: &[RuleId]) -> Self {
-        let named = ids
-            .iter()
-            .zip(&policy.rules)
-            .map(|(&id, rule)| (id.slot(), (id, rule.name.as_str().into())));
-        Self(Arc::new(named.collect()))
+        ids.iter().copied().zip(policy.rules.iter().map(|rule| rule.name.as_str())).collect()
     }
 
     pub fn of(&self, id: RuleId) -> Option<&Arc<str>> {
@@ -91,5 +87,11 @@ impl RuleNames {
 
     pub fn iter(&self) -> impl Iterator<Item = (RuleId, &str)> {
         self.0.values().map(|(id, name)| (*id, &**name))
+    }
+}
+
+impl<'a> FromIterator<(RuleId, &'a str)> for RuleNames {
+    fn from_iter<I: IntoIterator<Item = (RuleId, &'a str)>>(rules: I) -> Self {
+        Self(Arc::new(rules.into_iter().map(|(id, name)| (id.slot(), (id, name.into()))).collect()))
     }
 }

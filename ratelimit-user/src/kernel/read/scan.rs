@@ -3,15 +3,15 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use ipnet::IpNet;
-use ratelimit_common::{address::Family, outcome::Reason, policy::RuleId, state::SourceKey};
+use ratelimit_common::{address::Family, outcome::Reason, state::SourceKey};
 
 use super::{network, sources::Sent};
+use crate::kernel::rule_slots::RuleNames;
 
 pub struct Scan {
     pub rows: Vec<ScanRow>,
-    pub(super) names: HashMap<RuleId, Arc<str>>,
+    pub(super) names: RuleNames,
 }
 
 /// One source in one rule.
@@ -38,21 +38,21 @@ pub struct SourceRow {
 impl Scan {
     pub fn describe(&self, row: &ScanRow) -> SourceRow {
         let &ScanRow { key, passed, dropped, reason } = row;
-        let rule = self.names.get(&key.rule()).cloned();
+        let rule = self.names.of(key.rule()).cloned();
         SourceRow { source: row.source(), rule, passed, dropped, reason }
     }
 
     /// Each row is a source, a rule whose name is one letter, and its drops and passes.
     #[cfg(test)]
     pub fn of(rows: &[(&str, &str, u64, u64)]) -> Self {
-        let id = |rule: &str| RuleId(rule.as_bytes()[0].into());
+        let id = |rule: &str| ratelimit_common::policy::RuleId(rule.as_bytes()[0].into());
         let row = |&(source, rule, dropped, passed): &(&str, &str, u64, u64)| {
             let source: IpNet = source.parse().unwrap();
             let (family, address) = (Family::of(source.addr()), source.addr().into());
             let key = SourceKey::new(id(rule), family, address, source.prefix_len());
             ScanRow { key, passed, dropped, reason: None }
         };
-        let names = rows.iter().map(|&(_, rule, ..)| (id(rule), rule.into())).collect();
+        let names = rows.iter().map(|&(_, rule, ..)| (id(rule), rule)).collect();
         Self { rows: rows.iter().map(row).collect(), names }
     }
 }

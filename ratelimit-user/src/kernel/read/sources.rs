@@ -72,9 +72,9 @@ impl Reader {
     /// Every source in every rule that is in force.
     pub fn sources(&self) -> Result<Scan> {
         const TIERS: [Tier; 2] = [Tier::Established, Tier::Probation];
-        let names: HashMap<_, _> = self.names.iter().map(|(id, name)| (id, name.into())).collect();
+        let names = self.names.clone();
         let in_force =
-            |key: &SourceKey| key.rule() == RuleId::NONE || names.contains_key(&key.rule());
+            |key: &SourceKey| key.rule() == RuleId::NONE || names.of(key.rule()).is_some();
         // Untouched capacity costs nothing, and growing would copy megabytes.
         let mut rows = Vec::with_capacity(TIERS.map(|it| self.sizes.of(it) as usize).iter().sum());
         let mut places = Vec::new();
