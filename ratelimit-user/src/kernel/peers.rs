@@ -18,12 +18,14 @@ impl Filter {
 
     /// Starts a survey if one is due. It has a thread, since a million sockets take seconds.
     pub fn survey_peers(&mut self) -> Result<()> {
-        let due = self.state().peers.survey.get();
-        if due == Peers::COMPLETE || self.last_survey.replace(due) == Some(due) {
+        let (due, own_ports) = (self.state().peers.survey.get(), self.control().own_ports.get());
+        if own_ports.len == 0
+            || due == Peers::COMPLETE
+            || self.last_survey.replace(due) == Some(due)
+        {
             return Ok(());
         }
         let state = Mapped::<State>::new(&self.maps.state)?;
-        let own_ports = self.control().own_ports.get();
         thread::Builder::new().spawn(move || {
             let peers = &state[0].peers;
             let surveyed = connections::for_each_tcp(|port, peer| {
