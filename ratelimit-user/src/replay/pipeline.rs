@@ -58,8 +58,8 @@ pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|why| panic::resume_unwind(why))
 }
 
-/// Each CPU has its own verdict cache, with passes that are paid in advance. A NIC keeps a flow on
-/// one CPU; here, the verdicts would depend on when the scheduler moves the thread.
+/// A simulation has one verdict cache, but each CPU still counts for itself how busy it is with
+/// flooders. The verdicts must not depend on when the scheduler moves the thread.
 fn stay_on_this_cpu() -> nix::Result<()> {
     let mut cpus = CpuSet::new();
     cpus.set(sched_getcpu()?)?;
