@@ -5,11 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ratelimit::{
+use ratelimit_policy::{
     config::{Config, Flags},
-    lists::{self, Occasion},
-    policy::{Access, HostFacts, Inputs},
-    store::{AccessRequest, Changes, UnsetRequest},
+    edit::{AccessRequest, UnsetRequest},
+    lists,
+    lists::Occasion,
+    model::{Access, HostFacts},
+    resolve::Inputs,
+    store::Changes,
 };
 
 fn in_repository(path: &str) -> PathBuf {
@@ -23,7 +26,7 @@ fn rules_of(path: &Path) -> Vec<String> {
     let loaded = lists::load(&config, &host, Occasion::Check).unwrap();
     assert!(loaded.reports.iter().all(|report| report.counts.entries > 0));
     let inputs = Inputs { config: &config, fleet: &none, local: &none, host: &host };
-    let mut rules = inputs.listing(ratelimit::clock::now()).rules;
+    let mut rules = inputs.listing(ratelimit_policy::clock::now()).rules;
     assert_eq!(rules.pop().unwrap().limits, Default::default());
     let directory = format!("{}/", path.parent().unwrap().display());
     (rules.iter())
@@ -75,7 +78,8 @@ fn the_manual_shows_valid_toml() {
 #[test]
 fn a_fail2ban_jail_lifts_only_its_own_ban() {
     let action = fs::read_to_string(in_repository("examples/fail2ban/ratelimit.conf")).unwrap();
-    let (config, now) = (Config::from_flags(&Flags::default()).unwrap(), ratelimit::clock::now());
+    let (config, now) =
+        (Config::from_flags(&Flags::default()).unwrap(), ratelimit_policy::clock::now());
     let mut changes = Changes::default();
     for (key, jail) in [("actionban", "sshd"), ("actionban", "sip"), ("actionunban", "sshd")] {
         let command = action.lines().find_map(|line| line.strip_prefix(key)).unwrap();

@@ -1,21 +1,23 @@
 //! What it costs to watch a limiter.
 
-use std::thread::sleep;
-use std::time::Duration;
+use std::{thread::sleep, time::Duration};
 
 use anyhow::{Result, ensure};
-use ratelimit::control::{Client, Request};
-use ratelimit::places::Instance;
-use ratelimit::report::{Overview, Selection};
+use ratelimit_api::{
+    control::{Client, Request},
+    paths::Instance,
+    report::{Overview, Selection},
+};
 
-use super::background::repeating;
-use super::subject::Subject;
-use crate::fixtures::METRICS;
-use crate::options::Options;
-use crate::report::{Figures, median};
-use crate::rig::{Lane, Rig, Senders, Traffic};
-use crate::server::Server;
-use crate::usage;
+use super::{background::repeating, subject::Subject};
+use crate::{
+    fixtures::METRICS,
+    options::Options,
+    report::{Figures, median},
+    rig::{Lane, Rig, Senders, Traffic},
+    server::Server,
+    usage,
+};
 
 /// Sooner, the daemon would answer from its last scan.
 pub const BETWEEN_FRAMES: Duration = Duration::from_millis(500);

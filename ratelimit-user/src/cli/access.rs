@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 use clap::Args;
+use ratelimit_api::control::Request;
+use ratelimit_policy::{
+    edit::{AccessOutcome, AccessRequest},
+    model::Access,
+    value::{Source, Span, Tag},
+};
 
 use super::{
     Context,
     options::{Force, Reach},
-};
-use crate::{
-    control::Request,
-    policy::Access,
-    store::{AccessOutcome, AccessRequest},
-    value::{Source, Span, Tag},
 };
 
 pub const ALLOW_EXAMPLES: &str = "An allow wins over every deny, ban and limit.

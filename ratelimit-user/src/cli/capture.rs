@@ -9,13 +9,13 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use clap::Args;
+use ratelimit_api::{
+    capture::{Order, Selection},
+    control::{Session, wrong_usage},
+};
+use ratelimit_policy::value::Span;
 
 use super::{Context, output::remark};
-use crate::{
-    capture::{Order, Selection, Session},
-    control::wrong_usage,
-    value::Span,
-};
 
 /// Write a sample of the dropped packets as pcap; in a dry run, of those that would be dropped
 #[derive(Args)]

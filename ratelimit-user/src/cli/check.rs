@@ -2,17 +2,18 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-
-use super::Context;
-use crate::{
-    clock, compile,
+use ratelimit_api::report::LoadedConfig;
+use ratelimit_dataplane::{compile, host};
+use ratelimit_policy::{
+    clock,
     config::{Config, DEFAULT_PATH, Flags},
-    host,
-    lists::{self, Occasion},
-    policy::Inputs,
-    report::LoadedConfig,
+    lists,
+    lists::Occasion,
+    resolve::Inputs,
     store::Changes,
 };
+
+use super::Context;
 
 /// Validate a configuration and its lists; needs no root and changes nothing
 #[derive(Args)]

@@ -1,13 +1,13 @@
 use anyhow::Result;
 use clap::Args;
-
-use super::Context;
-use crate::{
-    attach::Pins,
-    control::{InstanceLock, Request, Unreachable},
-    host::Interfaces,
+use ratelimit_api::{
+    control::{Request, Unreachable},
     report::Detached,
 };
+use ratelimit_daemon::InstanceLock;
+use ratelimit_dataplane::{attach::Pins, host::Interfaces};
+
+use super::Context;
 
 /// Take the filter off, also when no daemon runs
 ///

@@ -1,13 +1,13 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use netlink_packet_route::link::LinkLayerType;
-
-use super::Context;
-use crate::{
+use ratelimit_dataplane::{
     attach::Pins,
     host::{Interface, Interfaces, doctor, prerequisites},
-    report::Diagnosis,
 };
+
+use super::Context;
+use crate::render::Diagnosis;
 
 /// Check whether this host and its interfaces can run the filter, and say what to change
 ///

@@ -2,9 +2,10 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use clap::Args;
+use ratelimit_api::{control::Request, report::Explanation};
+use ratelimit_policy::value::Source;
 
 use super::Context;
-use crate::{control::Request, report::Explanation, value::Source};
 
 /// Show what applies to a source, its tokens, and what was dropped and why
 #[derive(Args)]

@@ -1,8 +1,8 @@
 use anyhow::Result;
 use clap::Args;
+use ratelimit_api::{control::Request, report::InForce};
 
 use super::Context;
-use crate::{control::Request, report::InForce};
 
 /// Show the rules, entries, lists and bans in force, where each came from and when it ends
 #[derive(Args)]

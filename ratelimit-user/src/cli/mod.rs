@@ -23,9 +23,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use ratelimit_api::{control::Client, paths::Instance};
+use ratelimit_policy::model::Access;
 
 use self::output::Output;
-use crate::{control::Client, demo, places::Instance, policy::Access};
+use crate::demo;
 
 /// Limits the packets of each source address in XDP, before the kernel spends time on them
 #[derive(Parser)]

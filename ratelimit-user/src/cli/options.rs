@@ -4,12 +4,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-
-use crate::{
-    control::Guard,
-    host::{self, SshConnection},
-    policy::Limit,
-    recording::{Known, Recording, SMALLEST_MTU},
+use ratelimit_analysis::recording::{Known, Recording, SMALLEST_MTU};
+use ratelimit_api::{control::Guard, ssh::SshConnection};
+use ratelimit_dataplane::host;
+use ratelimit_policy::{
+    model::Limit,
     value::{Algorithm, Bandwidth, Burst, ByteSize, Rate, Source},
 };
 

@@ -8,9 +8,11 @@ use std::{
 
 use anyhow::{Context, Error, Result};
 use itertools::Itertools;
+use ratelimit_api::control::WrongUsage;
+use ratelimit_policy::value::printable;
 use serde::Serialize;
 
-use crate::{control::WrongUsage, report::text::printable};
+use crate::render::Render;
 
 pub struct Output {
     pub json: bool,
@@ -18,12 +20,12 @@ pub struct Output {
 
 impl Output {
     /// A reader that has seen enough is no failure, and changes no exit code.
-    pub fn print(&self, report: &(impl Display + Serialize)) -> Result<()> {
+    pub fn print(&self, report: &(impl Render + Serialize)) -> Result<()> {
         self.print_while_read(report).map(drop)
     }
 
     /// Returns whether anybody still reads.
-    pub fn print_while_read(&self, report: &(impl Display + Serialize)) -> Result<bool> {
+    pub fn print_while_read(&self, report: &(impl Render + Serialize)) -> Result<bool> {
         match writeln!(io::stdout(), "{}", self.render(report)?) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
             result => result.map(|()| true).context("cannot write the output"),
@@ -35,8 +37,8 @@ impl Output {
         asked.unwrap_or(if self.json { 1000 } else { 20 })
     }
 
-    pub fn render(&self, report: &(impl Display + Serialize)) -> Result<String> {
-        Ok(if self.json { serde_json::to_string(report)? } else { safe(report) })
+    pub fn render(&self, report: &(impl Render + Serialize)) -> Result<String> {
+        Ok(if self.json { serde_json::to_string(report)? } else { safe(&report.text()) })
     }
 }
 

@@ -1,11 +1,11 @@
 use anyhow::{Result, bail};
 use clap::Args;
-
-use super::{Context, options::Force};
-use crate::{
+use ratelimit_api::{
     control::Request,
     report::{InterfaceState, LoadedConfig},
 };
+
+use super::{Context, options::Force};
 
 /// Apply the configuration file and its lists again
 ///

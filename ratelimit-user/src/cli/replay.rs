@@ -2,16 +2,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use ratelimit_analysis::replay::replay;
+use ratelimit_api::control::wrong_usage;
+use ratelimit_dataplane::host::prerequisites;
+use ratelimit_policy::config::{Config, Flags};
 
 use super::{
     Context,
     options::{CaptureOptions, LimitOptions},
-};
-use crate::{
-    config::{Config, Flags},
-    control::wrong_usage,
-    host::prerequisites,
-    replay::replay,
 };
 
 /// Show what a policy would have done to a capture; attaches nothing

@@ -2,15 +2,12 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use ratelimit_daemon::Launch;
+use ratelimit_policy::{config::Flags, value::Mode};
 
 use super::{
     Context,
     options::{Force, LimitOptions},
-};
-use crate::{
-    config::Flags,
-    daemon::{self, Launch},
-    value::Mode,
 };
 
 /// Attach the filter and run the daemon in the foreground
@@ -69,6 +66,6 @@ impl Run {
         let flags = Flags { interfaces, limit: limit.into(), dry_run, mode, metrics };
         let launch =
             Launch { instance: context.instance.clone(), config, flags, group, no_exempt_own };
-        daemon::run(launch, force.guard(), context.output.json)
+        ratelimit_daemon::run(launch, force.guard(), context.output.json)
     }
 }

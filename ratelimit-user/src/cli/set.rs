@@ -1,14 +1,14 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args};
+use ratelimit_api::control::Request;
+use ratelimit_policy::{
+    edit::{SetOutcome, SetRequest},
+    value::{Rate, RuleName, Source, Span},
+};
 
 use super::{
     Context,
     options::{LimitOptions, Reach},
-};
-use crate::{
-    control::Request,
-    store::{SetOutcome, SetRequest},
-    value::{Rate, RuleName, Source, Span},
 };
 
 /// Change a rule's limit, or give some sources their own

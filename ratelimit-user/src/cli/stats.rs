@@ -1,5 +1,4 @@
 use std::{
-    fmt::Display,
     io::{IsTerminal, Write, stdout},
     thread::sleep,
     time::Duration,
@@ -7,10 +6,11 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
+use ratelimit_api::{control::Request, report};
 use serde::Serialize;
 
 use super::{Context, output::Output};
-use crate::{control::Request, report};
+use crate::render::Render;
 
 /// Show packets and bytes by interface, rule and reason, as totals and rates
 #[derive(Args)]
@@ -47,7 +47,7 @@ impl Stats {
         self.show(output, stats, ask)
     }
 
-    fn show<T: Display + Serialize>(
+    fn show<T: Render + Serialize>(
         &self,
         output: &Output,
         mut stats: T,

@@ -1,12 +1,12 @@
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
-
-use super::Context;
-use crate::{
-    attach::Pins,
+use ratelimit_api::{
     control::{Request, Unreachable},
     report,
 };
+use ratelimit_dataplane::attach::Pins;
+
+use super::Context;
 
 /// Show the daemon, the interfaces and the use of the table
 ///

@@ -1,13 +1,15 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::Args;
-
-use super::{Context, options::CaptureOptions, output::remark};
-use crate::{
-    suggest::{suggest, watch},
+use ratelimit_analysis::suggest::{suggest, watch};
+use ratelimit_policy::{
+    config::{Config, Flags},
     value::Span,
 };
+
+use super::{Context, options::CaptureOptions, output::remark};
+use crate::render::Render;
 
 /// Print a configuration that fits a capture, or the traffic of the running limiter
 #[derive(Args)]
@@ -32,6 +34,9 @@ impl Suggest {
             Some(file) => self.capture.open(file)?.into(),
             None => watch(client, self.duration.0, remark)?,
         };
-        output.print(&suggest(traffic)?)
+        let suggestion = suggest(traffic)?;
+        Config::parse(&suggestion.text().to_string(), Path::new("/suggestion"), &Flags::default())
+            .context("the limits that fit this traffic make no valid configuration")?;
+        output.print(&suggestion)
     }
 }

@@ -5,13 +5,14 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
+use ratelimit_api::{
+    control::Request,
+    report,
+    report::{Ranking, Selection},
+};
 
 use super::{Context, options::Force};
-use crate::{
-    control::Request,
-    report::{self, Ranking, Selection},
-    tui,
-};
+use crate::tui;
 
 /// Show the heaviest sources
 ///

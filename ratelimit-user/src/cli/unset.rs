@@ -1,14 +1,14 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args};
+use ratelimit_api::control::Request;
+use ratelimit_policy::{
+    edit::{UnsetOutcome, UnsetRequest},
+    value::{RuleName, Source, Tag},
+};
 
 use super::{
     Context,
     options::{Force, Reach},
-};
-use crate::{
-    control::Request,
-    store::{UnsetOutcome, UnsetRequest},
-    value::{RuleName, Source, Tag},
 };
 
 /// Take back a `set`, `allow` or `deny`, or lift a ban

@@ -4,15 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratelimit_api::report::{Grouping, Overview, Ranking, Selection, Stats, TopRow};
+use ratelimit_policy::{model::Access, value::Span};
 
 use super::{
     dialog::{Action, Dialog},
     history::History,
-};
-use crate::{
-    policy::Access,
-    report::{Grouping, Overview, Ranking, Selection, Stats, TopRow},
-    value::Span,
 };
 
 const PAGE: isize = 10;
@@ -160,8 +157,9 @@ fn step(key: KeyCode) -> Option<isize> {
 
 #[cfg(test)]
 pub mod tests {
+    use ratelimit_api::report::ActiveRow;
+
     use super::*;
-    use crate::report::ActiveRow;
 
     pub fn overview(sources: &[&str]) -> Overview {
         let row = |source: &&str| {

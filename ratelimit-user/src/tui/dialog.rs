@@ -1,7 +1,7 @@
 //! What can be done to a source, and the boxes that ask and tell about it.
 
-use crate::{
-    policy::Access,
+use ratelimit_policy::{
+    model::Access,
     value::{Source, Span},
 };
 

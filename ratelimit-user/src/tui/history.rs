@@ -2,8 +2,9 @@
 
 use std::{collections::VecDeque, time::Instant};
 
+use ratelimit_api::report::{Count, Stats, Verdicts};
+
 use super::polling::INTERVAL;
-use crate::report::{Count, Stats, Verdicts};
 
 /// More than a terminal is wide.
 const SAMPLES: usize = 600;

@@ -12,16 +12,16 @@ mod view;
 mod workers;
 
 use anyhow::Result;
+use ratelimit_api::{
+    control::{Client, Guard, Request},
+    paths::Instance,
+    report::Selection,
+};
 
 use self::{
     app::{App, Effect},
     screen::Screen,
     workers::{Event, Workers},
-};
-use crate::{
-    control::{Client, Guard, Request},
-    places::Instance,
-    report::Selection,
 };
 
 pub fn run(instance: &Instance, selection: Selection, guard: Guard) -> Result<()> {

@@ -15,10 +15,9 @@ use std::{
 };
 
 use anyhow::Result;
-
-use crate::{
+use ratelimit_api::{
     control::{Client, Request},
-    places::Instance,
+    paths::Instance,
     report::{Overview, Selection, Stats, Status},
 };
 

@@ -8,18 +8,19 @@ use std::{
 
 use anyhow::{Context, Result};
 use ratatui::crossterm::event::{self, KeyEvent};
+use ratelimit_api::{
+    control::{Client, Guard, Request},
+    paths::Instance,
+    report::{Explanation, Overview, Selection, Stats},
+};
+use ratelimit_policy::edit::{AccessOutcome, AccessRequest};
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP},
     iterator::Signals,
 };
 
 use super::{dialog::Action, polling};
-use crate::{
-    control::{Client, Guard, Request},
-    places::Instance,
-    report::{Explanation, Overview, Selection, Stats},
-    store::{AccessOutcome, AccessRequest},
-};
+use crate::render::Render;
 
 pub enum Event {
     Key(KeyEvent),
@@ -87,9 +88,10 @@ fn input() -> impl Iterator<Item = Event> {
 fn ask(instance: &Instance, action: Action, guard: Guard) -> Result<String> {
     let client = Client::new(instance);
     match action {
-        Action::Explain(source) => {
-            Ok(client.ask::<Explanation>(&Request::Explain(source.net().addr()))?.to_string())
-        }
+        Action::Explain(source) => Ok(client
+            .ask::<Explanation>(&Request::Explain(source.net().addr()))?
+            .text()
+            .to_string()),
         Action::Add(access, source, duration) => {
             let request = AccessRequest { access, sources: vec![source], tag: None, duration };
             let outcome: AccessOutcome = client.ask(&Request::Access(request, guard))?;

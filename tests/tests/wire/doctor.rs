@@ -1,9 +1,12 @@
 //! `doctor` finds what is wrong, and the command that it prints puts it right.
 
-use ratelimit::host::{Interfaces, doctor::demands_of};
 use ratelimit_bench::rig::{Lane, Rig};
-use ratelimit_tests::doctor::{examine, findings, follow};
-use ratelimit_tests::{Outcome, Testbed, output_of};
+use ratelimit_dataplane::host::{Interfaces, doctor::demands_of};
+use ratelimit_tests::{
+    Outcome, Testbed,
+    doctor::{examine, findings, follow},
+    output_of,
+};
 use serde_json::Value;
 
 fn the_one(findings: Vec<Value>, check: &str) -> Value {

@@ -14,7 +14,7 @@ pub const MANIFEST: &str = "ratelimit-ebpf/Cargo.toml";
 
 /// Each binary of the BPF workspace, and where its object is committed.
 const OBJECTS: [(&str, &str); 2] =
-    [("ratelimit", "ratelimit-user/bpf/ratelimit.o"), ("bench", "bench/bpf/bench.o")];
+    [("ratelimit", "crates/dataplane/bpf/ratelimit.o"), ("bench", "bench/bpf/bench.o")];
 
 pub fn build(host: &Host, check: bool) -> Result<()> {
     let toolchain = Toolchain::install(host)?;

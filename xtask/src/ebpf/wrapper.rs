@@ -16,6 +16,7 @@ use super::toolchain::TARGET;
 
 /// Holds the checkout's root, and tells xtask that cargo called it in place of rustc.
 pub const CHECKOUT: &str = "RATELIMIT_XTASK_WRAPS_RUSTC";
+const OWN_FOLDERS: [&str; 2] = ["ratelimit-ebpf", "crates"];
 
 pub fn exec(checkout: &Path) -> Result<Infallible> {
     let mut args: Vec<OsString> = env::args_os().skip(1).collect();
@@ -28,7 +29,9 @@ pub fn exec(checkout: &Path) -> Result<Infallible> {
         // The linker finds the project's own files by this name, and embeds the source lines
         // that the verifier quotes in its log.
         let name = match folder.strip_prefix(checkout) {
-            Ok(own) if folder.parent() == Some(checkout) => format!("../{}", own.display()),
+            Ok(own) if OWN_FOLDERS.iter().any(|it| own.starts_with(it)) => {
+                format!("../{}", own.display())
+            }
             _ => package,
         };
         // The two differ when cargo's home is behind a symbolic link. The last match applies.

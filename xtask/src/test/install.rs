@@ -11,7 +11,15 @@ use crate::package::{Tree, VERSION};
 use crate::vm::{Guest, Series};
 
 const BINARY_CRATE: &str = "ratelimit-user";
-const LIBRARY_CRATES: [&str; 2] = ["ratelimit-common", "ratelimit-lab"];
+const LIBRARY_CRATES: [&str; 7] = [
+    "ratelimit-analysis",
+    "ratelimit-api",
+    "ratelimit-common",
+    "ratelimit-daemon",
+    "ratelimit-dataplane",
+    "ratelimit-lab",
+    "ratelimit-policy",
+];
 
 /// Debug builds throughout: it is the packaging that is under test.
 pub fn run(host: &Host) -> Result<()> {

@@ -7,12 +7,10 @@ use ratatui::{
     text::Text,
     widgets::{Clear, Padding, Paragraph, Wrap},
 };
+use ratelimit_policy::model::Access;
 
 use super::{ACCENT, DROPPED, WOULD_DROP, foreign, keys, panel};
-use crate::{
-    policy::Access,
-    tui::dialog::{Action, Dialog},
-};
+use crate::tui::dialog::{Action, Dialog};
 
 const WIDTH: u16 = 76;
 const CONFIRM: &[(&str, &str)] = &[("y", "yes"), ("h", "for an hour"), ("n", "no")];

@@ -7,10 +7,11 @@ use ratatui::{
     text::Line,
     widgets::{RenderDirection, Sparkline},
 };
+use ratelimit_api::report::{Count, Verdicts};
 
 use super::{DROPPED, PASSED, WOULD_DROP, panel};
 use crate::{
-    report::{Count, Verdicts, text},
+    render::text,
     tui::{app::App, history::is_current, polling::INTERVAL},
 };
 

@@ -7,10 +7,11 @@ use ratatui::{
     style::{Color, Stylize},
     text::{Line, Span, Text},
 };
+use ratelimit_api::report::{Status, TableStatus};
 
 use super::{ACCENT, DROPPED, PASSED, WOULD_DROP, foreign};
 use crate::{
-    report::{Status, TableStatus, text},
+    render::{summary, text},
     tui::app::App,
 };
 
@@ -18,11 +19,7 @@ pub fn draw(frame: &mut Frame, area: Rect, App { overview, trouble, .. }: &App) 
     let (status, name) = (&overview.status, " ratelimit ".fg(ACCENT).bold());
     let lines = match trouble {
         None => [
-            Line::from_iter([
-                name,
-                foreign(&status.summary()).fg(colour(status)),
-                warnings(status),
-            ]),
+            Line::from_iter([name, foreign(&summary(status)).fg(colour(status)), warnings(status)]),
             Line::from_iter([flood(status)].into_iter().chain(status.table.map(table))),
         ],
         Some(cause) => [

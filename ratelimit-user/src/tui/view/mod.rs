@@ -13,9 +13,10 @@ use ratatui::{
     text::{Line, Span},
     widgets::{Block, BorderType, Cell, Row},
 };
+use ratelimit_policy::value::printable;
 
 use super::app::App;
-use crate::report::text;
+use crate::render::text;
 
 const PASSED: Color = Color::Green;
 const DROPPED: Color = Color::Red;
@@ -72,7 +73,7 @@ fn keys(keys: &[(&'static str, &str)]) -> Line<'static> {
 
 /// Text that a user chose.
 fn foreign(text: &str) -> Span<'static> {
-    text::printable(text).into()
+    printable(text).into()
 }
 
 /// A heading that starts with a space stands over numbers.

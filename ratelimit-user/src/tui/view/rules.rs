@@ -8,13 +8,11 @@ use ratatui::{
     style::Stylize,
     widgets::{Cell, Row, Table},
 };
+use ratelimit_api::report::{Count, Overview, Verdicts};
+use ratelimit_dataplane::kernel::Reason;
 
 use super::{DROPPED, PASSED, WOULD_DROP, foreign, headings, number, panel};
-use crate::{
-    kernel::Reason,
-    report::{Count, Overview, Verdicts},
-    tui::history::is_current,
-};
+use crate::tui::history::is_current;
 
 /// The borders and the headings.
 const FRAME: u16 = 3;

@@ -6,12 +6,10 @@ use ratatui::{
     style::{Color, Style, Stylize},
     widgets::{Cell, Row, Table, TableState},
 };
+use ratelimit_api::report::{ActiveRow, Grouping, Overview, Ranking};
 
 use super::{DROPPED, PASSED, foreign, headings, number, panel};
-use crate::{
-    report::{ActiveRow, Grouping, Overview, Ranking},
-    tui::app::App,
-};
+use crate::tui::app::App;
 
 const MARK: &str = "> ";
 

@@ -1,6 +1,6 @@
 //! What each algorithm is chosen for, with the verdict cache in front of it.
 
-use ratelimit::kernel::{Outcome, Reason};
+use ratelimit_dataplane::kernel::{Outcome, Reason};
 
 use super::rig::{MILLISECOND, Rig, SECOND, udp};
 

@@ -1,9 +1,7 @@
 //! Bans, from their first strike to their end.
 
-use ratelimit::{
-    kernel::{Outcome, Reason},
-    policy::Access,
-};
+use ratelimit_dataplane::kernel::{Outcome, Reason};
+use ratelimit_policy::model::Access;
 use ratelimit_tests::{Packet, TcpFlags};
 
 use super::rig::{GATEWAYS, OVER_RATE, Rig, SECOND, tcp, udp};

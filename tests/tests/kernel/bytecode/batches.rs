@@ -1,9 +1,7 @@
 //! Many packets in one run of the feeder.
 
-use ratelimit::{
-    clock::Moment,
-    kernel::{Arrival, Outcome},
-};
+use ratelimit_dataplane::kernel::{Arrival, Outcome};
+use ratelimit_policy::clock::Moment;
 use ratelimit_tests::{ip, shapes};
 
 use super::rig::{MILLISECOND, OVER_RATE, Rig, udp};

@@ -1,6 +1,6 @@
 //! No header trick frees a packet from its source's bucket.
 
-use ratelimit::kernel::Outcome;
+use ratelimit_dataplane::kernel::Outcome;
 use ratelimit_tests::{Packet, ip, shapes};
 
 use super::rig::{OVER_RATE, Rig, server, udp};

@@ -1,6 +1,6 @@
 //! A crowd of flooders, whose tokens the verdict cache hands out.
 
-use ratelimit::kernel::Outcome;
+use ratelimit_dataplane::kernel::Outcome;
 use ratelimit_tests::{Packet, TcpFlags};
 
 use super::rig::{MILLISECOND, Rig, SECOND, tcp, udp};

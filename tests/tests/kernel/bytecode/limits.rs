@@ -1,9 +1,7 @@
 //! Who shares a bucket, and which limit applies when.
 
-use ratelimit::{
-    kernel::{Outcome, Reason},
-    policy::Access,
-};
+use ratelimit_dataplane::kernel::{Outcome, Reason};
+use ratelimit_policy::model::Access;
 
 use super::rig::{MILLISECOND, OVER_RATE, Rig, SECOND, udp};
 

@@ -8,7 +8,7 @@ mod headers;
 mod instalments;
 mod limits;
 mod model;
-#[path = "../../../../ratelimit-common/tests/meters/reference.rs"]
+#[path = "../../../../crates/common/tests/meters/reference.rs"]
 mod reference;
 mod rig;
 mod rules;

@@ -2,16 +2,18 @@
 
 use std::{net::IpAddr, path::Path};
 
-use ratelimit::{
+pub use ratelimit_common::time::{MILLISECOND, SECOND};
+use ratelimit_dataplane::kernel::{Arrival, Outcome, Reason, Simulation, SourceRow};
+use ratelimit_policy::{
     clock::Moment,
     config::{Config, Flags},
-    kernel::{Arrival, Outcome, Reason, Simulation, SourceRow},
-    lists::{self, Occasion},
-    policy::{Access, Entry, HostFacts, Inputs, Lists, Policy},
+    lists,
+    lists::Occasion,
+    model::{Access, Entry, HostFacts, Lists, Policy},
+    resolve::Inputs,
     store::Changes,
     value::Source,
 };
-pub use ratelimit_common::time::{MILLISECOND, SECOND};
 use ratelimit_tests::{Addresses, Family, Packet, TcpFlags, ip};
 
 pub const GATEWAYS: [&str; 2] = ["203.0.113.1", "2001:db8:0:1::fe"];

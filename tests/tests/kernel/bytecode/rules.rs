@@ -1,6 +1,6 @@
 //! Which rule judges a packet.
 
-use ratelimit::kernel::{Outcome, Reason};
+use ratelimit_dataplane::kernel::{Outcome, Reason};
 use ratelimit_tests::{Framing, Packet, TcpFlags, ip};
 
 use super::rig::{OVER_RATE, Rig, server, tcp, udp};

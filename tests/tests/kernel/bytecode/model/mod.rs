@@ -10,7 +10,7 @@ mod probes;
 use std::{collections::BTreeMap, mem::discriminant};
 
 use fastrand::Rng;
-use ratelimit::kernel::Outcome;
+use ratelimit_dataplane::kernel::Outcome;
 
 use self::{naive::Model, policies::Draft, probes::Probe};
 use super::rig::{ALIGNED, MILLISECOND, Rig, SECOND, assemble};

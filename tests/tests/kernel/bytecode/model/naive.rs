@@ -3,13 +3,15 @@
 use std::{collections::HashMap, net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
-use ratelimit::{
-    config::{Config, RuleConfig},
-    kernel::{Outcome, Reason},
-    policy::{self, Access, Action, Limit, Policy, Prefixes, Protocol, Rule},
-    value::{self, Source},
-};
 use ratelimit_common::meter::Algorithm;
+use ratelimit_dataplane::kernel::{Outcome, Reason};
+use ratelimit_policy::{
+    config::{Config, RuleConfig},
+    model,
+    model::{Access, Action, Limit, Policy, Prefixes, Protocol, Rule},
+    value,
+    value::Source,
+};
 
 use super::probes::{Header, Probe, TCP, UDP};
 use crate::bytecode::{
@@ -30,9 +32,9 @@ type Owner = (String, IpNet);
 
 #[derive(Default)]
 pub struct Model {
-    logs: HashMap<(Owner, Meter, policy::Quota), Reference>,
+    logs: HashMap<(Owner, Meter, model::Quota), Reference>,
     /// The limit under which each source was last seen.
-    limits: HashMap<Owner, [Option<policy::Quota>; 2]>,
+    limits: HashMap<Owner, [Option<model::Quota>; 2]>,
     /// The end, and whether it was made in a dry run.
     bans: HashMap<IpNet, (u64, bool)>,
 }
@@ -144,7 +146,7 @@ impl Model {
         let Some(ban) = rule.ban.filter(|_| !case.is_gateway) else { return };
         let algorithm = value::Algorithm::FixedWindow;
         let quota =
-            policy::Quota { algorithm, count: ban.after, period: ban.within, burst: ban.after };
+            model::Quota { algorithm, count: ban.after, period: ban.within, burst: ban.after };
         let strikes = self.log(&((rule.name.clone(), source), Meter::Strikes, quota));
         strikes.passed.push((case.now, 1));
         if !strikes.admits(1, case.now) {
@@ -154,8 +156,8 @@ impl Model {
         }
     }
 
-    fn log(&mut self, key: &(Owner, Meter, policy::Quota)) -> &mut Reference {
-        let policy::Quota { algorithm, count, period, burst } = key.2;
+    fn log(&mut self, key: &(Owner, Meter, model::Quota)) -> &mut Reference {
+        let model::Quota { algorithm, count, period, burst } = key.2;
         let algorithm = match algorithm {
             value::Algorithm::TokenBucket => Algorithm::TOKEN_BUCKET,
             value::Algorithm::LeakyBucket => Algorithm::LEAKY_BUCKET,

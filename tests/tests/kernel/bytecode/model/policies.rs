@@ -4,10 +4,10 @@ use std::fmt;
 
 use fastrand::Rng;
 use ipnet::IpNet;
-use ratelimit::{
+use ratelimit_policy::{
     clock::Moment,
     config::Config,
-    policy::{Access, Action, Entry, Limit, Limits, Override, Policy},
+    model::{Access, Action, Entry, Limit, Limits, Override, Policy},
 };
 use ratelimit_tests::ip;
 

@@ -1,0 +1,159 @@
+//! A capture file as the packets that XDP would have seen on one host.
+
+mod connections;
+mod file;
+mod host;
+mod link;
+mod order;
+mod packet;
+mod reception;
+mod repeats;
+mod segments;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+use std::{fs::File, net::IpAddr, path::Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
+use ratelimit_policy::value::Source;
+
+use self::{
+    file::{CaptureFile, Ending, Record},
+    host::Survey,
+    link::{Carried, NoIp},
+    order::Order,
+    packet::Packet,
+    reception::Reception,
+    repeats::Repeats,
+};
+pub use self::{
+    order::START,
+    packet::{ETHERNET_LEN, TcpKind, Transport, ethernet_header},
+    reception::Received,
+    segments::SMALLEST_MTU,
+    summary::{HostFrom, LeftOut, Summary},
+};
+
+pub struct Recording {
+    file: CaptureFile,
+    /// For messages.
+    name: String,
+    host: Vec<Source>,
+    host_from: HostFrom,
+    mtu: Option<u32>,
+}
+
+/// What is known beforehand about the host that a capture was made on.
+#[derive(Default)]
+pub struct Known {
+    /// Inferred if empty.
+    pub host: Vec<Source>,
+    pub mtu: Option<u32>,
+    /// This machine's addresses, as a hint.
+    pub local: Vec<IpAddr>,
+}
+
+impl Recording {
+    pub fn open(path: &Path, known: Known) -> Result<Self> {
+        let name = path.display().to_string();
+        let file = CaptureFile::open(path).with_context(|| format!("cannot read {name}"))?;
+        let Known { host, mtu, local } = known;
+        let mut recording = Self { file, name, host, host_from: HostFrom::Option, mtu };
+        if recording.host.is_empty() {
+            let addresses = recording.infer_host(&local).with_context(|| recording.unusable())?;
+            recording.host = addresses.into_iter().map(Source::from).collect();
+            recording.host_from = HostFrom::Inferred;
+        }
+        Ok(recording)
+    }
+
+    /// A file that the limiter's tap has filled, with only what came in, as XDP saw it.
+    pub fn of_tap(file: File) -> Result<Self> {
+        let (file, name) = (CaptureFile::new(file)?, "the watched traffic".to_owned());
+        Ok(Self { file, name, host: Vec::new(), host_from: HostFrom::Limiter, mtu: None })
+    }
+
+    pub fn host(&self) -> &[Source] {
+        &self.host
+    }
+
+    /// Visits what the host received, in the order of time. `task` labels the progress bar.
+    pub fn play(&self, task: &str, visit: impl FnMut(&Received) -> Result<()>) -> Result<Summary> {
+        self.receive(task, visit).with_context(|| self.unusable())
+    }
+
+    fn unusable(&self) -> String {
+        format!("cannot use {}", self.name)
+    }
+
+    fn infer_host(&self, local: &[IpAddr]) -> Result<Vec<IpAddr>> {
+        let mut survey = Survey::new(local);
+        self.file.read("Finding the host", |record| match parse(&record) {
+            Ok((carried, packet)) => survey.add(&carried, &packet),
+            Err(_) => Ok(()),
+        })?;
+        survey.finish()
+    }
+
+    fn receive(&self, task: &str, visit: impl FnMut(&Received) -> Result<()>) -> Result<Summary> {
+        let mut reception = Reception::new(&self.host, self.host_from, self.mtu, visit);
+        let (mut order, mut repeats, mut unknown_link) = (Order::new(), Repeats::new(), None);
+        let ending = self.file.read(task, |record| {
+            reception.summary.records += 1;
+            let left_out = &mut reception.summary.left_out;
+            match parse(&record) {
+                Ok((carried, packet)) => {
+                    if repeats.is_repeat(&packet, carried.interface, record.at) {
+                        left_out.repeated += 1;
+                    } else {
+                        order.push(record.at, packet);
+                    }
+                }
+                Err(NoIp::OtherProtocol) => left_out.not_ip += 1,
+                Err(NoIp::CutShort) => left_out.unreadable += 1,
+                Err(NoIp::UnknownLink) => {
+                    left_out.unreadable += 1;
+                    unknown_link = Some(record.link);
+                }
+            }
+            while let Some((at, packet)) = order.pop_settled() {
+                reception.take(at, &packet)?;
+            }
+            Ok(())
+        })?;
+        while let Some((at, packet)) = order.pop() {
+            reception.take(at, &packet)?;
+        }
+        let summary = Summary {
+            steps_back: order.steps_back,
+            cut_off: ending == Ending::CutOff,
+            ..reception.finish()
+        };
+        if summary.received == 0 {
+            ensure!(summary.records > 0, "it holds no packets");
+            if let Some(link) = unknown_link {
+                bail!(
+                    "its link type is {link:?}; capture on an Ethernet or IP interface, or `any`"
+                );
+            }
+            ensure!(
+                summary.left_out.unreadable < summary.records,
+                "no packet has a whole IP header; capture with `tcpdump -s 128`"
+            );
+            ensure!(!self.host.is_empty(), "it holds no IP packets that came from another host");
+            bail!(
+                "none of its packets was sent to {}; name the host's addresses with --host",
+                self.host.iter().join(", ")
+            );
+        }
+        Ok(summary)
+    }
+}
+
+fn parse<'a>(record: &Record<'a>) -> Result<(Carried<'a>, Packet), NoIp> {
+    let carried = link::carried(record)?;
+    let packet = Packet::new(&carried).ok_or(NoIp::CutShort)?;
+    Ok((carried, packet))
+}

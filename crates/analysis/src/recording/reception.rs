@@ -1,0 +1,101 @@
+//! Picks out what the host received, and learns from what it sent.
+
+use std::{net::IpAddr, time::Duration};
+
+use anyhow::Result;
+use ratelimit_policy::{clock::Moment, value::Source};
+
+use super::{
+    connections::Connections,
+    link::Direction,
+    packet::{FIRST_EPHEMERAL_PORT, Packet, TcpKind, Transport},
+    segments::Segments,
+    summary::{HostFrom, Summary},
+};
+
+/// One packet on the wire.
+pub struct Received<'a> {
+    pub at: Moment,
+    /// The record that it was, or was part of.
+    pub packet: &'a Packet,
+    /// From the IP header on.
+    pub len: u32,
+    /// It belongs to a connection that the host opened.
+    pub reply: bool,
+}
+
+pub struct Reception<V> {
+    pub summary: Summary,
+    connections: Connections,
+    segments: Segments,
+    first_and_last: Option<(Moment, Moment)>,
+    visit: V,
+}
+
+impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
+    pub fn new(host: &[Source], host_from: HostFrom, mtu: Option<u32>, visit: V) -> Self {
+        Self {
+            summary: Summary { host: host.to_vec(), host_from, ..Summary::default() },
+            connections: Connections::new(),
+            segments: Segments::new(mtu),
+            first_and_last: None,
+            visit,
+        }
+    }
+
+    pub fn take(&mut self, at: Moment, packet: &Packet) -> Result<()> {
+        if self.summary.host_from == HostFrom::Limiter {
+            return self.deliver(at, packet, packet.len, looks_like_a_reply(packet));
+        }
+        match self.direction(packet) {
+            Direction::In => {
+                let reply = self.connections.received(&packet.headers);
+                let mut lengths = self.segments.received(packet);
+                self.summary.merged += u64::from(lengths.len() > 1);
+                return lengths.try_for_each(|len| self.deliver(at, packet, len, reply));
+            }
+            Direction::Out => {
+                self.summary.left_out.sent_by_host += 1;
+                self.connections.sent(&packet.headers);
+                self.segments.sent(packet);
+            }
+            Direction::Neither | Direction::Unknown => self.summary.left_out.for_others += 1,
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Summary {
+        let span = self.first_and_last.map_or(0, |(first, last)| first.until(last));
+        let seconds = Duration::from_nanos(span).as_secs_f64();
+        Summary { seconds, mtu: self.segments.mtu(), ..self.summary }
+    }
+
+    fn direction(&self, packet: &Packet) -> Direction {
+        let is_host = |address: IpAddr| self.summary.host.iter().any(|it| it.contains(address));
+        match packet.direction {
+            Direction::Neither => Direction::Neither,
+            _ if is_host(packet.headers.source) => Direction::Out,
+            // On its way to a container, say.
+            Direction::Out => Direction::Neither,
+            _ if packet.broadcast || is_host(packet.headers.destination) => Direction::In,
+            _ => Direction::Neither,
+        }
+    }
+
+    fn deliver(&mut self, at: Moment, packet: &Packet, len: u32, reply: bool) -> Result<()> {
+        self.first_and_last.get_or_insert((at, at)).1 = at;
+        self.summary.received += 1;
+        self.summary.replies += u64::from(reply);
+        self.summary.without_ports += u64::from(packet.cut_short);
+        (self.visit)(&Received { at, packet, len, reply })
+    }
+}
+
+/// For traffic of which only one direction is seen: from a well-known port to an ephemeral one.
+fn looks_like_a_reply(packet: &Packet) -> bool {
+    let transport = packet.headers.transport;
+    !matches!(transport, Transport::Tcp(_, TcpKind::Syn))
+        && transport
+            .ports()
+            .is_some_and(|it| it.source < 1024 && it.destination >= FIRST_EPHEMERAL_PORT)
+}

@@ -1,0 +1,42 @@
+//! Packets on their way from one thread of the pipeline to the next.
+
+use std::net::IpAddr;
+
+use ratelimit_dataplane::kernel::Arrival;
+
+use crate::recording::{ETHERNET_LEN, Received};
+
+const PACKETS: usize = 1024;
+
+#[derive(Default)]
+pub struct Batch {
+    pub sources: Vec<IpAddr>,
+    /// One after the other.
+    frames: Vec<u8>,
+    /// Each with the length of its frame here, but without the frame.
+    arrivals: Vec<(usize, Arrival<'static>)>,
+}
+
+impl Batch {
+    pub fn push(&mut self, &Received { at, packet, len, reply }: &Received) {
+        let frame_len = len.saturating_add(ETHERNET_LEN as u32);
+        let arrival = Arrival { frame: &[], frame_len, at, own_connection: reply };
+        self.sources.push(packet.headers.source);
+        self.frames.extend_from_slice(&packet.frame);
+        self.arrivals.push((packet.frame.len(), arrival));
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.arrivals.len() >= PACKETS
+    }
+
+    pub fn arrivals(&self) -> Vec<Arrival<'_>> {
+        let mut rest = &self.frames[..];
+        let whole = |&(len, arrival): &(usize, Arrival)| {
+            let frame;
+            (frame, rest) = rest.split_at(len);
+            Arrival { frame, ..arrival }
+        };
+        self.arrivals.iter().map(whole).collect()
+    }
+}

@@ -1,0 +1,65 @@
+//! Reads, judges and tallies packets, in a thread for each.
+
+use std::{
+    iter, mem, panic,
+    sync::mpsc::sync_channel,
+    thread::{self, ScopedJoinHandle},
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    sched::{CpuSet, sched_getcpu, sched_setaffinity},
+    unistd::Pid,
+};
+use ratelimit_dataplane::kernel::Simulation;
+
+use super::{batch::Batch, tally::Tally};
+use crate::recording::{Recording, Summary};
+
+const QUEUED_BATCHES: usize = 16;
+
+pub fn run(
+    recording: &Recording,
+    simulation: &mut Simulation,
+    tally: &mut Tally,
+) -> Result<Summary> {
+    thread::scope(|scope| {
+        let (to_judge, read) = sync_channel::<Batch>(QUEUED_BATCHES);
+        let (to_tally, judged) = sync_channel(QUEUED_BATCHES);
+        let judging = scope.spawn(move || -> Result<()> {
+            stay_on_this_cpu().context("cannot bind a thread to its CPU")?;
+            for batch in read {
+                let judgements = simulation.judge(&batch.arrivals())?;
+                to_tally.send(iter::zip(batch.sources, judgements))?;
+            }
+            Ok(())
+        });
+        scope.spawn(|| judged.into_iter().flatten().for_each(|(from, it)| tally.add(from, it)));
+
+        let mut batch = Batch::default();
+        let summary = recording.play("Replaying", |received| {
+            batch.push(received);
+            if batch.is_full() {
+                to_judge.send(mem::take(&mut batch))?;
+            }
+            Ok(())
+        });
+        // Sending fails only if the judge has, and its error is the one to report.
+        to_judge.send(batch).ok();
+        drop(to_judge);
+        join(judging)?;
+        summary
+    })
+}
+
+pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|why| panic::resume_unwind(why))
+}
+
+/// A simulation has one verdict cache, but each CPU still counts for itself how busy it is with
+/// flooders. The verdicts must not depend on when the scheduler moves the thread.
+fn stay_on_this_cpu() -> nix::Result<()> {
+    let mut cpus = CpuSet::new();
+    cpus.set(sched_getcpu()?)?;
+    sched_setaffinity(Pid::from_raw(0), &cpus)
+}

@@ -1,0 +1,110 @@
+//! Counts each source's verdicts. The program's own records would not do: it evicts them, and
+//! keeps none for a source that it refuses.
+
+use std::net::IpAddr;
+
+use foldhash::HashSet;
+use ipnet::IpNet;
+use itertools::Itertools;
+use ratelimit_api::report::{Ranking, Top};
+use ratelimit_dataplane::{
+    kernel::{Judgement, Outcome, Reason, SourceRow},
+    snapshot,
+};
+use ratelimit_policy::model::{Policy, Prefixes, Rule};
+
+use super::report::Census;
+use crate::heaviest::{Heaviest, Weighed};
+
+const MOST_SOURCES: usize = 200_000;
+
+pub struct Tally<'a> {
+    rules: &'a [Rule],
+    /// By rule.
+    overrides: Vec<Overridden>,
+    /// With the rule's position.
+    sources: Heaviest<(IpNet, Option<u16>), Sent>,
+    dropped: u64,
+}
+
+/// The networks that have a limit of their own.
+struct Overridden {
+    networks: HashSet<IpNet>,
+    /// Longest first.
+    lengths: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Sent {
+    passed: u64,
+    dropped: u64,
+    reason: Option<Reason>,
+}
+
+impl Weighed for Sent {
+    type Weight = (u64, u64);
+
+    fn weight(&self) -> Self::Weight {
+        (self.dropped, self.passed)
+    }
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        let overrides = policy.rules.iter().map(|rule| {
+            let applying = policy.overrides.iter().filter(|it| it.applies_in(rule));
+            let networks: HashSet<_> = applying.map(|it| it.source).collect();
+            let lengths = networks.iter().map(IpNet::prefix_len).unique().sorted().rev().collect();
+            Overridden { networks, lengths }
+        });
+        let (overrides, sources) = (overrides.collect(), Heaviest::new(MOST_SOURCES));
+        Self { rules: &policy.rules, overrides, sources, dropped: 0 }
+    }
+
+    pub fn add(&mut self, address: IpAddr, Judgement { rule, outcome }: Judgement) {
+        let reason = match outcome {
+            // As in `top`, a source that is allowed has no row.
+            Outcome::Passed if rule.is_none() => return,
+            Outcome::Passed => None,
+            Outcome::Dropped(why) | Outcome::WouldDrop(why) | Outcome::WouldDropToo(why) => {
+                Some(why)
+            }
+        };
+        let source = self.source(address, rule);
+        let sent = self.sources.entry((source, rule.map(|position| position as u16)));
+        if reason.is_some() {
+            (sent.dropped, sent.reason) = (sent.dropped + 1, reason);
+            self.dropped += 1;
+        } else {
+            sent.passed += 1;
+        }
+    }
+
+    /// The network whose bucket `address` shares.
+    fn source(&self, address: IpAddr, rule: Option<usize>) -> IpNet {
+        let Some(rule) = rule else { return Prefixes::SOURCE.network(address) };
+        let shared = self.rules[rule].per.network(address);
+        let Overridden { networks, lengths } = &self.overrides[rule];
+        (lengths.iter().take_while(|&&length| length > shared.prefix_len()))
+            .filter_map(|&length| Some(IpNet::new(address, length).ok()?.trunc()))
+            .find(|network| networks.contains(network))
+            .unwrap_or(shared)
+    }
+
+    pub fn finish(self, count: usize) -> (Top, Census) {
+        let exact = !self.sources.has_forgotten();
+        let rows = self.sources.into_entries().into_iter().map(|((source, rule), sent)| {
+            let rule = rule.map(|position| self.rules[usize::from(position)].name.as_str().into());
+            SourceRow {
+                source,
+                rule,
+                passed: sent.passed,
+                dropped: sent.dropped,
+                reason: sent.reason,
+            }
+        });
+        let top = snapshot::top(rows, Ranking::Dropped, count);
+        let listed: u64 = top.0.iter().map(|row| row.dropped).sum();
+        (top, Census { sources_exact: exact, unlisted_drops: self.dropped - listed })
+    }
+}

@@ -1,0 +1,55 @@
+//! What applies to one source, and what became of its packets.
+
+use std::net::IpAddr;
+
+use ratelimit_policy::{
+    lists::ListReport,
+    model::{Access, Action, Limits, ListedEntry, ListedOverride},
+    value::Source,
+};
+use serde::{Deserialize, Serialize};
+
+use super::BanRow;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub address: IpAddr,
+    /// What `allow` and `deny` come to.
+    pub access: Option<Access>,
+    pub entries: Vec<ListedEntry>,
+    /// The first allow file and the first deny file that hold the address.
+    pub lists: Vec<ListReport>,
+    pub ban: Option<BanRow>,
+    /// Packets dropped because the source was denied or banned.
+    pub dropped_whole: u64,
+    /// Those that can match its packets, in order of decision.
+    pub rules: Vec<RuleStanding>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RuleStanding {
+    pub rule: String,
+    pub matches: String,
+    pub action: Action,
+    /// For this source.
+    pub limits: Limits,
+    pub r#override: Option<ListedOverride>,
+    /// The addresses that share its bucket.
+    pub counted_as: Source,
+    pub tokens: Option<Tokens>,
+    pub byte_tokens: Option<Tokens>,
+    pub passed: u64,
+    pub dropped: u64,
+    /// Of the last drop.
+    pub reason: Option<String>,
+    /// It was let in during a flood.
+    pub on_probation: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Tokens {
+    pub left: u64,
+    pub of: u64,
+}

@@ -1,0 +1,81 @@
+//! The counters, summed by interface, rule and reason.
+
+use std::{collections::BTreeMap, ops::AddAssign};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stats {
+    #[serde(flatten)]
+    pub all: Verdicts,
+    /// Without the packets that no rule judged, such as those of allowed and denied sources.
+    pub rules: Vec<Part>,
+    pub interfaces: Vec<Part>,
+    /// The time that the rates are averages of.
+    pub interval_seconds: f64,
+}
+
+/// One rule or interface.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub name: String,
+    #[serde(flatten)]
+    pub verdicts: Verdicts,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Verdicts {
+    pub passed: Count,
+    pub dropped: Count,
+    pub would_drop: Count,
+    /// Adds up to `dropped`.
+    pub reasons: BTreeMap<String, Count>,
+    /// Adds up to `would_drop`.
+    pub would_drop_reasons: BTreeMap<String, Count>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Count {
+    pub packets: u64,
+    pub bytes: u64,
+    pub packets_per_second: f64,
+    pub bytes_per_second: f64,
+}
+
+impl Stats {
+    /// Lists these rules and interfaces first and in this order, also if they count nothing.
+    pub fn new<'a>(
+        rules: impl IntoIterator<Item = &'a String>,
+        interfaces: impl IntoIterator<Item = &'a String>,
+    ) -> Self {
+        Self {
+            rules: rules.into_iter().map(|name| Part::new(name)).collect(),
+            interfaces: interfaces.into_iter().map(|name| Part::new(name)).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Part {
+    fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), verdicts: Verdicts::default() }
+    }
+
+    /// Adds the part if it is not there yet.
+    pub fn named<'a>(parts: &'a mut Vec<Self>, name: &str) -> &'a mut Verdicts {
+        let position = parts.iter().position(|part| part.name == name).unwrap_or_else(|| {
+            parts.push(Self::new(name));
+            parts.len() - 1
+        });
+        &mut parts[position].verdicts
+    }
+}
+
+impl AddAssign for Count {
+    fn add_assign(&mut self, other: Self) {
+        self.packets += other.packets;
+        self.bytes += other.bytes;
+        self.packets_per_second += other.packets_per_second;
+        self.bytes_per_second += other.bytes_per_second;
+    }
+}

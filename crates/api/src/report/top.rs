@@ -1,0 +1,38 @@
+//! The heaviest sources.
+
+use clap::ValueEnum;
+use ratelimit_policy::value::Source;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Top(pub Vec<TopRow>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TopRow {
+    pub source: Source,
+    /// `None` for a denied or banned source.
+    pub rule: Option<String>,
+    /// With what a dry run would have dropped.
+    pub dropped: u64,
+    pub passed: u64,
+    /// Of the last drop.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ranking {
+    #[default]
+    Dropped,
+    Passed,
+}
+
+impl Ranking {
+    /// Puts first what is ranked by.
+    pub fn first<T>(self, dropped: T, passed: T) -> (T, T) {
+        match self {
+            Self::Dropped => (dropped, passed),
+            Self::Passed => (passed, dropped),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The daemon's end of one client's connection.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ratelimit_api::control::protocol::{self, Answer, MAX_REQUEST, Reply, Request};
+use serde::Serialize;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::UnixStream,
+    time::timeout,
+};
+
+const TIME_TO_ASK: Duration = Duration::from_secs(2);
+const TIME_TO_READ: Duration = Duration::from_secs(10);
+
+pub struct Connection {
+    /// `None` once a reply is half sent, which nothing may follow.
+    stream: Option<UnixStream>,
+}
+
+const GONE: &str = "the client has stopped reading";
+
+impl Connection {
+    pub(super) fn new(stream: UnixStream) -> Self {
+        Self { stream: Some(stream) }
+    }
+
+    pub(super) async fn receive(&mut self) -> Result<Request> {
+        let (stream, mut line) = (self.stream.as_mut().context(GONE)?, Vec::new());
+        // A small buffer, since there can be many clients.
+        let mut reader = BufReader::with_capacity(1024, stream.take(MAX_REQUEST as u64 + 1));
+        timeout(TIME_TO_ASK, reader.read_until(b'\n', &mut line))
+            .await
+            .map_err(|_| anyhow!("no request arrived within {}s", TIME_TO_ASK.as_secs()))??;
+        ensure!(line.len() <= MAX_REQUEST, "the request is longer than {MAX_REQUEST} bytes");
+        serde_json::from_slice(&line)
+            .context("the daemon does not understand the request; restart it if it was upgraded")
+    }
+
+    /// Sends a reply, and the bytes that it announces.
+    pub async fn send(&mut self, reply: Result<impl Serialize>, bytes: &[u8]) -> Result<()> {
+        let mut message = protocol::line(&Reply::from(reply))?;
+        message.extend(bytes);
+        let mut stream = self.stream.take().context(GONE)?;
+        timeout(TIME_TO_READ, stream.write_all(&message)).await.context(GONE)??;
+        self.stream = Some(stream);
+        Ok(())
+    }
+
+    /// Sends the last reply, to a client that may be gone.
+    pub async fn finish(mut self, reply: Result<Answer>) {
+        self.send(reply, &[]).await.ok();
+    }
+
+    /// Waits until the client closes its sending side, or dies.
+    pub async fn has_enough(&mut self) {
+        if let Some(stream) = &mut self.stream {
+            stream.read_u8().await.ok();
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The daemon's end of the link to the fleet. Only commands ever wait for the server.
+
+use std::{
+    mem,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread::{self, JoinHandle},
+};
+
+use anyhow::{Context, Result};
+use ratelimit_api::report::{FleetHost, FleetReport, HostReport, LinkStatus};
+use ratelimit_policy::{clock, clock::Moment, config::FleetConfig, value::Source};
+use tokio::sync::{Notify, oneshot, watch};
+use tracing::warn;
+
+use super::{
+    cache::Cache,
+    outbox::Outbox,
+    record::{Edit, SharedBan},
+    server::{Bookmark, Server},
+    view::View,
+    worker::Worker,
+};
+
+/// Dropping it stores what has not been stored yet, and ends the thread.
+pub struct Link {
+    pub remote: Remote,
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// What the daemon and the link's thread share.
+#[derive(Clone)]
+pub struct Remote {
+    pub config: Arc<FleetConfig>,
+    /// This host's name in the fleet.
+    pub name: Arc<str>,
+    pub(super) wake: Arc<Notify>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub connected: bool,
+    /// Why it is not.
+    pub problem: Option<String>,
+    /// For the next visit to the server.
+    pub report: Option<HostReport>,
+    pub outbox: Outbox,
+    pub waiting: Vec<oneshot::Sender<Result<Session>>>,
+    stopped: bool,
+}
+
+/// A connection, and all that the server had a moment ago.
+pub struct Session {
+    pub view: Arc<View>,
+    pub(super) server: Server,
+    pub(super) bookmark: Bookmark,
+}
+
+impl Link {
+    /// `views` has the entries that are stored in `folder` when this returns, and each later view
+    /// as it comes.
+    pub fn start(
+        config: &FleetConfig,
+        name: &str,
+        folder: &Path,
+        views: watch::Sender<Arc<View>>,
+    ) -> Result<Self> {
+        let cache = Cache::new(folder, config);
+        let replica = cache.load();
+        views.send_replace(Arc::new(View::of(&replica, clock::now())));
+        let (config, name) = (Arc::new(config.clone()), name.into());
+        let remote = Remote { config, name, wake: Arc::default(), state: Arc::default() };
+        let mut worker = Worker::new(remote.clone(), replica, cache, views);
+        let (stop, stopped) = oneshot::channel();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let thread = thread::Builder::new().name("fleet".into()).spawn(move || {
+            runtime.block_on(async {
+                tokio::select! {
+                    _ = stopped => {}
+                    () = worker.run() => {}
+                }
+            });
+            worker.save();
+            // A name lookup may still hang.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { remote, stop: Some(stop), thread: Some(thread) })
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        drop(self.stop.take());
+        _ = self.thread.take().map(JoinHandle::join);
+        *self.remote.state() = State { stopped: true, ..State::default() };
+    }
+}
+
+impl Remote {
+    /// Catches up with the server, connecting at once if need be.
+    pub async fn session(&self) -> Result<Session> {
+        let (sender, session) = oneshot::channel();
+        {
+            let mut state = self.state();
+            let sender = (!state.stopped).then_some(sender);
+            state.waiting.extend(sender);
+        }
+        self.wake.notify_one();
+        session.await.context("[fleet] was reloaded meanwhile; try again")?
+    }
+
+    /// Returns `false`, having changed nothing, if another command got to one of the keys first.
+    pub async fn write(&self, mut session: Session, edits: &[Edit]) -> Result<bool> {
+        session.server.write(session.bookmark, edits).await.with_context(|| {
+            let url = &self.config.url;
+            format!("the fleet's server {url} may or may not have taken the change; look at `list`")
+        })
+    }
+
+    pub async fn hosts(&self) -> Result<FleetReport> {
+        let hosts = self.session().await?.server.hosts().await.with_context(|| self.failure())?;
+        let hosts = hosts.into_iter().filter_map(|(age, report)| {
+            let report = serde_json::from_slice(&report)
+                .inspect_err(|cause| warn!("skipped a malformed report of a host: {cause}"));
+            Some(FleetHost::new(report.ok()?, age))
+        });
+        Ok(FleetReport::new(self.status(), hosts.collect()))
+    }
+
+    /// Sends `report` with the next visit to the server.
+    pub fn report(&self, report: HostReport) {
+        self.state().report = Some(report);
+    }
+
+    pub fn share_ban(&self, source: Source, rule: &str, until: Moment) {
+        let ban = SharedBan { host: self.name.to_string(), rule: rule.to_owned() };
+        let mut state = self.state();
+        state.outbox.add(source, ban, until);
+        if state.connected {
+            self.wake.notify_one();
+        }
+    }
+
+    pub fn status(&self) -> LinkStatus {
+        let state = self.state();
+        LinkStatus {
+            server: self.config.url.to_string(),
+            prefix: self.config.prefix.clone(),
+            name: self.name.to_string(),
+            connected: state.connected,
+            problem: state.problem.clone(),
+            bans_not_shared: state.outbox.left_out,
+        }
+    }
+
+    pub(super) fn failure(&self) -> String {
+        format!("cannot use the fleet's server {}", self.config.url)
+    }
+
+    pub(super) fn take_waiting(&self) -> Vec<oneshot::Sender<Result<Session>>> {
+        mem::take(&mut self.state().waiting)
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

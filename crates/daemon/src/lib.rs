@@ -1,0 +1,12 @@
+//! The daemon, which is the only writer of an instance's policy and maps.
+
+mod control;
+mod daemon;
+mod fleet;
+mod metrics;
+mod pcap;
+
+pub use self::{
+    control::InstanceLock,
+    daemon::{Launch, run},
+};

@@ -1,0 +1,123 @@
+//! The pins that keep an instance's links, and so its filter, alive without a daemon.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, ErrorKind},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use ratelimit_api::{
+    paths::{Instance, pin_name},
+    report::{InterfaceState, InterfaceStatus},
+};
+
+use super::link::Link;
+use crate::host::{Interface, Interfaces, doctor::Holder};
+
+pub struct Pins {
+    instance: Instance,
+}
+
+impl Pins {
+    pub fn of(instance: &Instance) -> Self {
+        Self { instance: instance.clone() }
+    }
+
+    pub fn holder(&self, interface: &Interface) -> Holder {
+        if self.is_on(interface) { Holder::ThisInstance } else { Self::other_holder(interface) }
+    }
+
+    /// For an interface that is known not to have this instance's program.
+    pub(super) fn other_holder(interface: &Interface) -> Holder {
+        let folders = fs::read_dir(Instance::all_pins()).into_iter().flatten().flatten();
+        let mut instances = folders.filter_map(|it| it.file_name().to_str()?.parse().ok());
+        instances.find(|it| Self::of(it).is_on(interface)).map_or(Holder::Unknown, Holder::Other)
+    }
+
+    fn is_on(&self, interface: &Interface) -> bool {
+        let links = self.links().unwrap_or_default();
+        links.values().any(|link| link.mode_on(interface).is_some())
+    }
+
+    /// The interfaces that the filter is on, as far as the pins tell.
+    pub fn status(&self) -> Result<Vec<InterfaceStatus>> {
+        let interfaces = Interfaces::read()?;
+        let alive = self.links()?.into_iter().filter(|(_, link)| link.is_alive());
+        let statuses = alive.map(|(name, link)| InterfaceStatus {
+            name,
+            state: InterfaceState::Attached,
+            mode: interfaces.iter().find_map(|interface| link.mode_on(interface)),
+            detail: None,
+        });
+        Ok(statuses.collect())
+    }
+
+    /// Takes the filter off those of `names` that it is on, or off all interfaces if there are no
+    /// names. Returns the ones that it came off.
+    pub fn detach(&self, names: &[String]) -> Result<Vec<String>> {
+        let mut detached = Vec::new();
+        for (name, link) in self.links()? {
+            if names.is_empty() || names.contains(&name) {
+                detached.extend(link.is_alive().then(|| name.clone()));
+                self.release(&name, &link)?;
+            }
+        }
+        Ok(detached)
+    }
+
+    /// Frees the buckets, bans and counters, unless an interface still uses them.
+    pub fn remove_if_unused(&self) -> Result<()> {
+        if self.links()?.values().any(Link::is_alive) {
+            return Ok(());
+        }
+        let folder = self.instance.pins();
+        unless_absent(fs::remove_dir_all(&folder))
+            .with_context(|| format!("cannot remove {}", folder.display()))?;
+        Ok(())
+    }
+
+    /// By the name of the interface.
+    pub(super) fn links(&self) -> Result<BTreeMap<String, Link>> {
+        let folder = self.instance.links();
+        let read = || -> io::Result<_> {
+            let pins = unless_absent(fs::read_dir(&folder))?.into_iter().flatten();
+            let mut links = BTreeMap::new();
+            for pin in pins {
+                let pin = pin?;
+                let name = pin_name::interface(&pin.file_name().to_string_lossy());
+                // The daemon may remove a pin at any moment.
+                links.extend(unless_absent(Link::open(&pin.path()))?.map(|link| (name, link)));
+            }
+            Ok(links)
+        };
+        read().with_context(|| format!("cannot read {}; try `sudo`", folder.display()))
+    }
+
+    pub(super) fn keep(&self, name: &str, link: &Link) -> Result<()> {
+        let path = self.path(name);
+        fs::create_dir_all(self.instance.links())
+            .and_then(|()| unless_absent(fs::remove_file(&path)))
+            .and_then(|_| link.pin(&path))
+            .with_context(|| format!("cannot pin {}", path.display()))
+    }
+
+    pub(super) fn release(&self, name: &str, link: &Link) -> Result<()> {
+        link.detach()
+            .and_then(|()| unless_absent(fs::remove_file(self.path(name))))
+            .with_context(|| format!("cannot detach from {name}"))?;
+        Ok(())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.instance.links().join(pin_name::of(name))
+    }
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

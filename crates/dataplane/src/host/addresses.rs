@@ -1,0 +1,71 @@
+//! The host's addresses, gateways and IP settings.
+
+use std::{collections::BTreeSet, fs, net::IpAddr, ops::RangeInclusive};
+
+use anyhow::{Context, Result};
+use netlink_packet_core::Parseable;
+use netlink_packet_route::{
+    RouteNetlinkMessage,
+    address::{AddressAttribute, AddressMessage},
+    route::{RouteAddress, RouteAttribute, RouteMessage, RouteVia},
+};
+use ratelimit_policy::model::HostFacts;
+
+use super::netlink;
+
+pub fn facts() -> Result<HostFacts> {
+    Ok(HostFacts {
+        addresses: addresses()?.into_iter().collect(),
+        gateways: gateways()?.into_iter().collect(),
+        ephemeral_ports: ephemeral_ports()?,
+    })
+}
+
+/// The addresses of all interfaces, and the far ends of point-to-point links.
+fn addresses() -> Result<BTreeSet<IpAddr>> {
+    netlink::dump(RouteNetlinkMessage::GetAddress(AddressMessage::default()), |payload| {
+        let attributes = AddressMessage::parse(payload).into_iter().flat_map(|it| it.attributes);
+        attributes.filter_map(|attribute| match attribute {
+            AddressAttribute::Local(address) | AddressAttribute::Address(address) => Some(address),
+            _ => None,
+        })
+    })
+    .context("cannot list the host's addresses")
+}
+
+/// The next hops of the routes in all tables.
+fn gateways() -> Result<BTreeSet<IpAddr>> {
+    netlink::dump(RouteNetlinkMessage::GetRoute(RouteMessage::default()), |payload| {
+        RouteMessage::parse(payload).map(|route| next_hops(&route.attributes)).unwrap_or_default()
+    })
+    .context("cannot list the host's routes")
+}
+
+fn next_hops(attributes: &[RouteAttribute]) -> Vec<IpAddr> {
+    let of_attribute = |attribute: &RouteAttribute| match attribute {
+        RouteAttribute::Gateway(RouteAddress::Inet(hop))
+        | RouteAttribute::Via(RouteVia::Inet(hop)) => vec![IpAddr::from(*hop)],
+        RouteAttribute::Gateway(RouteAddress::Inet6(hop))
+        | RouteAttribute::Via(RouteVia::Inet6(hop)) => vec![IpAddr::from(*hop)],
+        RouteAttribute::MultiPath(paths) => {
+            paths.iter().flat_map(|path| next_hops(&path.attributes)).collect()
+        }
+        _ => Vec::new(),
+    };
+    attributes.iter().flat_map(of_attribute).collect()
+}
+
+fn ephemeral_ports() -> Result<RangeInclusive<u16>> {
+    const PATH: &str = "/proc/sys/net/ipv4/ip_local_port_range";
+    let text = fs::read_to_string(PATH).with_context(|| format!("cannot read {PATH}"))?;
+    let mut ports = text.split_whitespace().map_while(|port| port.parse().ok());
+    let (first, last) = ports.next().zip(ports.next()).with_context(|| format!("odd {PATH}"))?;
+    Ok(first..=last)
+}
+
+/// Whether the host routes packets for others, containers included.
+pub fn forwards() -> bool {
+    ["/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv6/conf/all/forwarding"]
+        .iter()
+        .any(|path| fs::read_to_string(path).is_ok_and(|value| value.trim() != "0"))
+}

@@ -1,0 +1,100 @@
+//! Where the maps are pinned. A folder's name tells the shape of what is in it, because a pinned
+//! map is reused unchecked.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use ratelimit_api::paths::pin_name;
+
+/// Raise this with every change to a type in the working maps, or to their sizes. Three formats
+/// carry over to every later layout and so cannot change without a migration: the rule names and
+/// counters in `totals`, `SourceKey`, and `BanRecord`.
+pub const LAYOUT: u32 = 3;
+const WORKING: &str = "maps-";
+
+pub struct Pins {
+    root: PathBuf,
+    working: PathBuf,
+    /// What this daemon has made, and takes away again if it fails to start.
+    provisional: Vec<PathBuf>,
+}
+
+/// The working maps of another layout or size.
+pub struct Predecessor {
+    pub folder: PathBuf,
+    pub same_layout: bool,
+}
+
+impl Pins {
+    pub fn open(root: &Path, max_sources: u32) -> Result<Self> {
+        let working = root.join(format!("{WORKING}{LAYOUT}-{max_sources}"));
+        let mut pins = Self { root: root.to_owned(), working, provisional: Vec::new() };
+        for folder in [pins.totals(), pins.working.clone()] {
+            if !folder.exists() {
+                pins.provisional.push(folder);
+            }
+        }
+        for folder in [pins.all_counters(), pins.working.clone()] {
+            fs::create_dir_all(&folder)
+                .with_context(|| format!("cannot create {}", folder.display()))?;
+        }
+        Ok(pins)
+    }
+
+    pub fn map(&self, name: &str) -> PathBuf {
+        if name == "NAMES" { self.totals() } else { self.working.clone() }.join(name)
+    }
+
+    pub fn counters(&self, interface: &str) -> PathBuf {
+        self.all_counters().join(pin_name::of(interface))
+    }
+
+    pub fn counted_interfaces(&self) -> Result<Vec<String>> {
+        Ok(names_in(&self.all_counters())?.iter().map(|name| pin_name::interface(name)).collect())
+    }
+
+    pub fn predecessors(&self) -> Result<Vec<Predecessor>> {
+        let folders = names_in(&self.root)?.into_iter().filter(|name| name.starts_with(WORKING));
+        let all = folders.map(|name| Predecessor {
+            same_layout: name.starts_with(&format!("{WORKING}{LAYOUT}-")),
+            folder: self.root.join(name),
+        });
+        Ok(all.filter(|it| it.folder != self.working).collect())
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.provisional.clear();
+        for Predecessor { folder, .. } in self.predecessors()? {
+            fs::remove_dir_all(&folder)
+                .with_context(|| format!("cannot remove {}", folder.display()))?;
+        }
+        Ok(())
+    }
+
+    fn totals(&self) -> PathBuf {
+        self.root.join("totals")
+    }
+
+    fn all_counters(&self) -> PathBuf {
+        self.totals().join("counters")
+    }
+}
+
+impl Drop for Pins {
+    fn drop(&mut self) {
+        for folder in &self.provisional {
+            // The error that ended the start is the one to report.
+            let _ = fs::remove_dir_all(folder);
+        }
+    }
+}
+
+fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let names = || -> io::Result<_> {
+        fs::read_dir(folder)?.map(|it| Ok(it?.file_name().to_string_lossy().into_owned())).collect()
+    };
+    names().with_context(|| format!("cannot read {}", folder.display()))
+}

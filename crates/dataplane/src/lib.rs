@@ -1,0 +1,8 @@
+//! Puts a policy into the kernel's maps and the program onto interfaces, and reads the maps back.
+
+pub mod attach;
+pub mod compile;
+pub mod host;
+pub mod kernel;
+pub mod snapshot;
+mod sockets;

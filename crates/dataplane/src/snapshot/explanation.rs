@@ -1,0 +1,68 @@
+//! Joins what the maps say about an address with the policy that they were made from.
+
+use std::net::IpAddr;
+
+use ratelimit_api::report::{BanRow, Explanation, RuleStanding, Tokens};
+use ratelimit_policy::{
+    lists::{ListReport, ListRole},
+    model::{Action, Limits, ListedOverride, ListedRule, Listing},
+};
+
+use crate::{kernel, kernel::RuleView};
+
+pub fn explanation(
+    address: IpAddr,
+    seen: kernel::Explanation,
+    listing: Listing,
+    lists: &[ListReport],
+    dry_run: bool,
+) -> Explanation {
+    let listing = listing.about(address);
+    let roles = [
+        seen.allowed_by.map(|position| ListRole::Allow { position }),
+        seen.denied_by.map(|position| ListRole::Deny { position }),
+    ];
+    let holds = |list: &&ListReport| {
+        list.file.is_some() && roles.iter().flatten().any(|role| *role == list.role)
+    };
+    let rules = seen.rules.into_iter().filter(|view| view.from_matches).filter_map(|view| {
+        let rule = listing.rules.iter().find(|rule| rule.name == view.rule)?;
+        Some(rule_standing(rule, listing.override_for(address, &rule.name), view))
+    });
+    Explanation {
+        address,
+        access: seen.access,
+        lists: lists.iter().filter(holds).cloned().collect(),
+        ban: seen.ban.map(BanRow::from),
+        dropped_whole: seen.dropped_whole.0,
+        rules: rules.collect(),
+        entries: listing.entries,
+        dry_run,
+    }
+}
+
+fn rule_standing(
+    rule: &ListedRule,
+    r#override: Option<&ListedOverride>,
+    view: RuleView,
+) -> RuleStanding {
+    let r#override = r#override.filter(|_| rule.action == Action::Limit);
+    let own = rule.limits.source;
+    let source = r#override.map_or(own, |it| it.limit.inheriting(&own));
+    let tokens = |kernel::Tokens { left, of }| Tokens { left, of };
+    RuleStanding {
+        rule: view.rule,
+        matches: rule.matches.clone(),
+        action: rule.action,
+        limits: Limits { source, ..rule.limits },
+        r#override: r#override.cloned(),
+        counted_as: view.source.into(),
+        tokens: view.packets.map(tokens),
+        byte_tokens: view.bytes.map(tokens),
+        passed: view.passed,
+        dropped: view.dropped,
+        reason: view.reason.map(|reason| reason.name().to_owned()),
+        on_probation: view.on_probation,
+        dry_run: rule.dry_run,
+    }
+}

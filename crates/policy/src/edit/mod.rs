@@ -1,0 +1,8 @@
+//! What `set`, `allow`, `deny` and `unset` do to the stored changes.
+
+mod coverage;
+mod request;
+mod set;
+mod unset;
+
+pub use request::*;

@@ -1,0 +1,128 @@
+//! `set`, `allow` and `deny`.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::{Result, bail, ensure};
+
+use super::{
+    AccessOutcome, AccessRequest, RuleOutcome, SetOutcome, SetRequest, coverage::Coverage,
+};
+use crate::{
+    clock,
+    clock::Moment,
+    config::Config,
+    model::{Access, EntryKey, MAX_ENTRIES},
+    resolve::Layered,
+    store::{Changes, Setting, Target, bases},
+    value::{Source, Span},
+};
+
+impl SetRequest {
+    pub fn target(&self) -> Result<Target> {
+        Ok(match self.source {
+            Some(_) if self.total.is_some() => {
+                bail!("a total is for all sources of a rule; leave out the source or --total")
+            }
+            Some(source) => Target::Source { source, rule: self.rule.clone() },
+            None => Target::Rule { rule: self.rule.clone().unwrap_or_default() },
+        })
+    }
+}
+
+impl Changes {
+    pub fn set(
+        &mut self,
+        request: &SetRequest,
+        config: &Config,
+        fleet: &Changes,
+        now: Moment,
+    ) -> Result<SetOutcome> {
+        let setting = Setting { limit: request.limit, total: request.total };
+        ensure!(!setting.is_empty(), "nothing to set; give --rate, --burst or another limit");
+        let target = request.target()?;
+        target.rule().map(|name| config.limiting_rule(name)).transpose()?;
+
+        let mut next = self.clone();
+        next.forget_ended(now);
+        let until = end(request.duration, now);
+        let moved = (next.settings(now))
+            .find(|(t, _, end)| **t == target && *end != Moment::NEVER && until != Moment::NEVER)
+            .map(|(_, earlier, _)| earlier.without(&setting))
+            .filter(|rest| !rest.is_empty())
+            .map(|rest| format!("the earlier temporary {rest} now ends at the same time"));
+        let base = bases(config).remove(&target).unwrap_or_default();
+        next.put_setting(target.clone(), setting, until, base);
+        check_room(next.count())?;
+
+        let before = Layered::new(config, fleet, self, now);
+        let after = Layered::new(config, fleet, &next, now);
+        let known: HashSet<_> = before.ignored.iter().collect();
+        if let Some(problem) = after.ignored.iter().find(|problem| !known.contains(problem)) {
+            bail!("{problem}");
+        }
+        let rules: Vec<_> = (before.limits_of(&target).into_iter().zip(after.limits_of(&target)))
+            .map(|((rule, old), (_, new))| RuleOutcome { rule: rule.to_owned(), old, new })
+            .collect();
+        let results: Vec<_> = rules.iter().map(|outcome| outcome.new.source).collect();
+        request.limit.validate_among(&results)?;
+
+        let allowed = request.source.map(|source| next.still_allowed(&[source], config, now));
+        let notes = moved.into_iter().chain(allowed.into_iter().flatten()).collect();
+        *self = next;
+        Ok(SetOutcome { scope: scope(&target), rules, duration: request.duration, notes })
+    }
+
+    /// `allow` or `deny`. Repeating an entry gives it the new end.
+    pub fn add(
+        &mut self,
+        request: &AccessRequest,
+        config: &Config,
+        now: Moment,
+    ) -> Result<AccessOutcome> {
+        let AccessRequest { access, ref sources, ref tag, duration } = *request;
+        let keys = sources.iter().map(|&source| EntryKey { source, access, tag: tag.clone() });
+        let keys: BTreeSet<_> = keys.collect();
+        self.forget_ended(now);
+        check_room(self.count() + keys.iter().filter(|k| !self.entries.contains_key(k)).count())?;
+        keys.into_iter().for_each(|key| self.put_entry(key, end(duration, now)));
+        let notes = match access {
+            Access::Allow => Vec::new(),
+            Access::Deny => self.still_allowed(sources, config, now),
+        };
+        Ok(AccessOutcome { request: request.clone(), notes })
+    }
+
+    /// A note for each of `sources` that an allow exempts as a whole.
+    fn still_allowed(&self, sources: &[Source], config: &Config, now: Moment) -> Vec<String> {
+        let set = self.entries(now).map(|(key, _)| key).filter(|key| key.access == Access::Allow);
+        let written = config.written_entries().filter(|key| key.access == Access::Allow);
+        let allows: Coverage =
+            set.cloned().chain(written).map(|key| (key.source, key.to_string())).collect();
+        let note = |&source| {
+            allows
+                .covering(source)
+                .next()
+                .map(|allow| format!("{source} still passes: {allow} wins"))
+        };
+        sources.iter().filter_map(note).collect()
+    }
+}
+
+fn end(duration: Option<Span>, now: Moment) -> Moment {
+    duration.map_or(Moment::NEVER, |span| Moment(now.0.saturating_add(clock::nanos(span.0))))
+}
+
+fn check_room(count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_ENTRIES,
+        "at most {MAX_ENTRIES} entries can be set; unset some, or put them in a list file"
+    );
+    Ok(())
+}
+
+fn scope(target: &Target) -> String {
+    match target.source().map(Source::net) {
+        Some(net) if net.prefix_len() == net.max_prefix_len() => target.to_string(),
+        _ => format!("each source in {target}"),
+    }
+}

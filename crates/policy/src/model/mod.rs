@@ -1,0 +1,14 @@
+//! Everything that is to be enforced, whichever input it came from.
+
+mod address_set;
+mod describe;
+mod host;
+mod limit;
+mod listing;
+mod policy;
+
+pub use address_set::AddressRange;
+pub use host::{HostFacts, OwnAddresses};
+pub use limit::*;
+pub use listing::*;
+pub use policy::*;

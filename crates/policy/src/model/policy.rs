@@ -1,0 +1,192 @@
+//! The policy as the compiler takes it.
+
+use std::{fmt, net::IpAddr, ops::RangeInclusive, time::Duration};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::Limit;
+use crate::{
+    clock::Moment,
+    value::{Burst, Rate, Source, Tag},
+};
+
+/// The part of the policy that a command can change. It is compiled anew for every change.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// In order of decision. The last is always `default`, which matches everything; without a
+    /// rate, bandwidth, network or total it passes all sources that have no override.
+    pub rules: Vec<Rule>,
+    /// Of equally long prefixes the later applies.
+    pub overrides: Vec<Override>,
+    pub entries: Vec<Entry>,
+    pub dry_run: bool,
+    /// The local ports of connections that this host opens; `None` turns their exemption off.
+    pub own_ports: Option<RangeInclusive<u16>>,
+    /// Never banned.
+    pub gateways: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    /// A rule keeps its buckets and counters for as long as it keeps its name.
+    pub name: String,
+    pub matches: Match,
+    pub action: Action,
+    pub limits: Limits,
+    /// Limits from `set --for` and their end, at which the kernel returns to `limits`.
+    pub timed: Option<(Limits, Moment)>,
+    pub per: Prefixes,
+    pub network: Option<(Prefixes, SharedLimit)>,
+    pub ban: Option<BanPolicy>,
+    /// `None` is unlimited.
+    pub new_sources: Option<Rate>,
+    pub dry_run: bool,
+}
+
+impl Rule {
+    /// The limits in force when the policy was made.
+    pub fn limits_now(&self) -> Limits {
+        self.timed.map_or(self.limits, |(limits, _)| limits)
+    }
+}
+
+/// What `set --rule` can change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub source: Limit,
+    pub total: Option<SharedLimit>,
+}
+
+/// What a rule asks of a packet, but for its addresses: those are in [`Lists`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Match {
+    pub protocol: Option<Protocol>,
+    /// Empty matches all.
+    pub ports: Vec<RangeInclusive<u16>>,
+    pub source_ports: Vec<RangeInclusive<u16>>,
+    pub syn: Option<bool>,
+    pub fragment: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// ICMP and ICMPv6.
+    Icmp,
+    Number(u8),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    #[default]
+    Limit,
+    Pass,
+    Drop,
+}
+
+/// A prefix length for each address family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prefixes {
+    pub ipv4: u8,
+    pub ipv6: u8,
+}
+
+impl Prefixes {
+    /// What counts as one source unless a rule says otherwise.
+    pub const SOURCE: Self = Self { ipv4: 32, ipv6: 64 };
+
+    /// The source that `address` is part of. All link-local neighbours share one /64, so each
+    /// is its own.
+    pub fn network(self, address: IpAddr) -> IpNet {
+        let length = match address {
+            IpAddr::V4(_) => self.ipv4,
+            IpAddr::V6(address) if address.is_unicast_link_local() => 128,
+            IpAddr::V6(_) => self.ipv6,
+        };
+        IpNet::new(address, length).map_or(address.into(), |network| network.trunc())
+    }
+}
+
+/// A token bucket of packets that several sources share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedLimit {
+    pub rate: Rate,
+    pub burst: Option<Burst>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BanPolicy {
+    pub after: u64,
+    pub within: Duration,
+    pub duration: Duration,
+    pub fleet: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Override {
+    pub source: IpNet,
+    /// `None` is every limiting rule.
+    pub rule: Option<String>,
+    pub limit: Limit,
+    pub until: Moment,
+}
+
+impl Override {
+    pub fn applies_in(&self, rule: &Rule) -> bool {
+        rule.action == Action::Limit && self.rule.as_ref().is_none_or(|name| *name == rule.name)
+    }
+}
+
+/// An `allow` or `deny`. Entries may overlap and repeat; each ends on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub source: IpNet,
+    pub access: Access,
+    pub until: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Allow,
+    Deny,
+}
+
+/// The part of the policy that can be large. It changes only when the configuration is loaded.
+#[derive(Debug, Default)]
+pub struct Lists {
+    /// One set for each file or inline list. The kernel's table remembers the position of the
+    /// first set that holds an address.
+    pub allow: Vec<AddressSet>,
+    pub deny: Vec<AddressSet>,
+    /// By position in [`Policy::rules`], for the rules that have `from` or `from_files`.
+    pub from: Vec<(usize, AddressSet)>,
+    /// Likewise for `to`.
+    pub to: Vec<(usize, AddressSet)>,
+}
+
+/// First and last addresses of ranges that are sorted and neither overlap nor touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AddressSet {
+    pub ipv4: Vec<(u32, u32)>,
+    pub ipv6: Vec<(u128, u128)>,
+}
+
+/// Of limits, allows and denies together.
+pub const MAX_ENTRIES: usize = 100_000;
+
+/// What tells one `allow` or `deny` from another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryKey {
+    pub source: Source,
+    pub access: Access,
+    pub tag: Option<Tag>,
+}
+
+impl fmt::Display for EntryKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.access, self.source)?;
+        self.tag.as_ref().map_or(Ok(()), |tag| write!(f, " (tag {tag})"))
+    }
+}

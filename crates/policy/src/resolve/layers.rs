@@ -1,0 +1,142 @@
+//! Lays the limits from the fleet and the command line over those of the configuration.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use ipnet::IpNet;
+
+use crate::{
+    clock::Moment,
+    config::{Config, RuleConfig},
+    model::{Limit, Limits, Origin, Override, Rule},
+    store::{Changes, Setting, Target},
+    value::Source,
+};
+
+/// The rules and overrides in force, each with the origin of its limits.
+pub struct Layered {
+    pub rules: Vec<(Rule, Origin)>,
+    pub overrides: Vec<(Override, Origin)>,
+    /// What does not fit the configuration, and why.
+    pub ignored: Vec<String>,
+}
+
+/// One setting from one input.
+struct Layer<'a> {
+    target: &'a Target,
+    setting: Setting,
+    until: Moment,
+    origin: Origin,
+}
+
+impl Layered {
+    pub fn new(config: &Config, fleet: &Changes, local: &Changes, now: Moment) -> Self {
+        let mut ignored = Vec::new();
+        let (mut rule_layers, mut override_layers) = (Vec::new(), Vec::new());
+        for (changes, origin) in [(fleet, Origin::Fleet), (local, Origin::CommandLine)] {
+            for (target, setting, until) in changes.settings(now) {
+                let layer = Layer { target, setting, until, origin };
+                match (target.rule().map(|name| config.limiting_rule(name)), target) {
+                    (Some(Err(error)), _) => ignored.push(refusal(target, origin, &error)),
+                    (_, Target::Rule { .. }) => rule_layers.push(layer),
+                    (_, Target::Source { source, .. }) => override_layers.push((*source, layer)),
+                }
+            }
+        }
+        let rules =
+            config.rules.iter().map(|base| rule(base, &rule_layers, &mut ignored)).collect();
+        let mut layered = Self { rules, overrides: Vec::new(), ignored };
+        layered.add_overrides(config, &override_layers);
+        layered
+    }
+
+    fn add_overrides(&mut self, config: &Config, layers: &[(Source, Layer)]) {
+        let written = config.overrides.iter().map(|entry| (entry.clone(), Origin::File));
+        let set = layers.iter().map(|(source, layer)| {
+            let (rule, limit) = (layer.target.rule().map(ToString::to_string), layer.setting.limit);
+            (Override { source: source.net(), rule, limit, until: layer.until }, layer.origin)
+        });
+        let mut all: Vec<Option<(Override, Origin)>> = Vec::new();
+        let mut lasting: HashMap<(IpNet, Option<String>), (usize, Limit)> = HashMap::new();
+        for (mut entry, origin) in written.chain(set) {
+            let key = (entry.source, entry.rule.clone());
+            if let Some((_, earlier)) = lasting.get(&key) {
+                entry.limit = entry.limit.over(earlier);
+            }
+            if let Err(error) = self.check_override(&entry) {
+                let what = format!("the limit of {}", Source::from(entry.source));
+                self.ignored.push(refusal(what, origin, &error));
+                continue;
+            }
+            if entry.until == Moment::NEVER
+                && let Some((replaced, _)) = lasting.insert(key, (all.len(), entry.limit))
+            {
+                all[replaced] = None;
+            }
+            all.push(Some((entry, origin)));
+        }
+        self.overrides = all.into_iter().flatten().collect();
+    }
+
+    fn check_override(&self, entry: &Override) -> Result<()> {
+        // A rate comes with its default burst, which is always within bounds.
+        if (Limit { rate: None, bandwidth: None, ..entry.limit }).is_empty() {
+            return Ok(());
+        }
+        (self.rules.iter())
+            .filter(|(rule, _)| entry.applies_in(rule))
+            .flat_map(|(rule, _)| [rule.limits, rule.limits_now()])
+            .try_for_each(|limits| entry.limit.inheriting(&limits.source).check_bounds())
+    }
+
+    /// What holds for `target`, by rule.
+    pub fn limits_of(&self, target: &Target) -> Vec<(&str, Limits)> {
+        let rules = (self.rules.iter().map(|(rule, _)| rule)).filter(|rule| target.is_in(rule));
+        let Target::Source { source, .. } = target else {
+            return rules.map(|rule| (&*rule.name, rule.limits_now())).collect();
+        };
+        let covering: Vec<_> = (self.overrides.iter().map(|(entry, _)| entry))
+            .filter(|entry| entry.source.contains(&source.net()))
+            .collect();
+        let limits = |rule: &Rule| {
+            let own = (covering.iter())
+                .filter(|entry| entry.applies_in(rule))
+                .max_by_key(|entry| entry.source.prefix_len())
+                .map_or(Limit::default(), |entry| entry.limit);
+            Limits { source: own.inheriting(&rule.limits_now().source), total: None }
+        };
+        rules.map(|rule| (&*rule.name, limits(rule))).collect()
+    }
+}
+
+fn rule(base: &RuleConfig, layers: &[Layer], ignored: &mut Vec<String>) -> (Rule, Origin) {
+    let (mut rule, mut origin) = (base.rule.clone(), base.origin);
+    for layer in layers.iter().filter(|layer| layer.target.is_in(&base.rule)) {
+        let mut next = rule.clone();
+        if layer.until == Moment::NEVER {
+            next.limits = layer.setting.applied_to(&rule.limits);
+            next.timed = rule.timed.map(|(timed, end)| (layer.setting.applied_to(&timed), end));
+        } else {
+            let timed = layer.setting.applied_to(&rule.limits_now());
+            // The kernel knows one end a rule: see `Inputs::stale_at`.
+            let showing_through =
+                rule.timed.filter(|_| timed != layer.setting.applied_to(&rule.limits));
+            let end = showing_through.map_or(layer.until, |(_, end)| end.min(layer.until));
+            next.timed = Some((timed, end));
+        }
+        match check_limits(&next.limits).and(check_limits(&next.limits_now())) {
+            Ok(()) => (rule, origin) = (next, layer.origin),
+            Err(error) => ignored.push(refusal(layer.target, layer.origin, &error)),
+        }
+    }
+    (rule, origin)
+}
+
+fn check_limits(limits: &Limits) -> Result<()> {
+    limits.source.check_bounds()?;
+    limits.total.map_or(Ok(()), |total| Limit::from(total).check_bounds())
+}
+
+fn refusal(what: impl std::fmt::Display, origin: Origin, error: &anyhow::Error) -> String {
+    format!("{what} ({origin}): {error}")
+}

@@ -1,0 +1,135 @@
+//! Makes one policy of all inputs.
+
+mod layers;
+
+pub(crate) use self::layers::Layered;
+use crate::{
+    clock::Moment,
+    config::{Config, RuleConfig},
+    model::{
+        Access, Entry, EntryKey, HostFacts, ListedEntry, ListedOverride, ListedRule, Listing,
+        Origin, OwnAddresses, Policy, Rule,
+    },
+    store::{Changes, Target},
+    value::Source,
+};
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    /// The file, with the flags applied.
+    pub config: &'a Config,
+    pub fleet: &'a Changes,
+    /// Reconciled with `config`: see [`Changes::reconcile`].
+    pub local: &'a Changes,
+    pub host: &'a HostFacts,
+}
+
+impl Inputs<'_> {
+    /// Never fails: a stored or fleet setting that does not fit is left out and shown in
+    /// [`Listing::ignored`].
+    pub fn policy(&self, now: Moment) -> Policy {
+        let layered = Layered::new(self.config, self.fleet, self.local, now);
+        let entries = (self.entries(now, &mut Vec::new()).into_iter())
+            .map(|(key, until, _)| Entry { source: key.source.net(), access: key.access, until });
+        Policy {
+            rules: layered.rules.into_iter().map(|(rule, _)| rule).collect(),
+            overrides: layered.overrides.into_iter().map(|(entry, _)| entry).collect(),
+            entries: entries.collect(),
+            dry_run: self.config.dry_run,
+            own_ports: (self.config.exempt_own_connections)
+                .then(|| self.host.ephemeral_ports.clone()),
+            gateways: self.host.gateways.clone(),
+        }
+    }
+
+    /// When the policy made at `now` has to be made again. Where the fleet and this host both have
+    /// a temporary limit on one rule, the kernel may end both with the first.
+    pub fn stale_at(&self, now: Moment) -> Moment {
+        fn timed(changes: &Changes, now: Moment) -> impl Iterator<Item = (&Target, Moment)> {
+            let settings = changes.settings(now).map(|(target, _, end)| (target, end));
+            settings.filter(|(target, end)| target.source().is_none() && *end != Moment::NEVER)
+        }
+        let first_ends = timed(self.local, now).filter_map(|(target, end)| {
+            timed(self.fleet, now).find(|it| it.0 == target).map(|it| it.1.min(end))
+        });
+        first_ends.min().unwrap_or(Moment::NEVER)
+    }
+
+    pub fn listing(&self, now: Moment) -> Listing {
+        let Layered { rules, overrides, mut ignored } =
+            Layered::new(self.config, self.fleet, self.local, now);
+        let ends_in = |end: Moment| {
+            (end != Moment::NEVER).then(|| end.0.saturating_sub(now.0).div_ceil(1_000_000_000))
+        };
+        let overlaps = self.stale_at(now) != Moment::NEVER;
+        let afterwards = |position: usize, rule: &Rule| {
+            let (_, end) = rule.timed?;
+            let later = overlaps.then(|| Layered::new(self.config, self.fleet, self.local, end));
+            Some(later.map_or(rule.limits, |later| later.rules[position].0.limits_now()))
+        };
+        let rules = rules.into_iter().zip(&self.config.rules).enumerate();
+        let rules = rules.map(|(position, ((rule, origin), config))| ListedRule {
+            matches: conditions(config),
+            action: rule.action,
+            limits: rule.limits_now(),
+            origin,
+            ends_in: rule.timed.and_then(|(_, end)| ends_in(end)),
+            afterwards: afterwards(position, &rule),
+            per: rule.per,
+            network: rule.network,
+            ban: rule.ban.map(|ban| ban.to_string()),
+            new_sources: rule.new_sources,
+            dry_run: rule.dry_run,
+            name: rule.name,
+        });
+        let overrides = overrides.into_iter().map(|(entry, origin)| ListedOverride {
+            source: entry.source.into(),
+            rule: entry.rule,
+            limit: entry.limit,
+            origin,
+            ends_in: ends_in(entry.until),
+        });
+        let written = self.config.written_entries().map(|key| (key, Moment::NEVER, Origin::File));
+        let set = self.entries(now, &mut ignored);
+        let set = set.into_iter().map(|(key, until, origin)| (key.clone(), until, origin));
+        let entries =
+            written.chain(set).map(|(EntryKey { source, access, tag }, until, origin)| {
+                ListedEntry { source, access, tag, origin, ends_in: ends_in(until) }
+            });
+        Listing {
+            rules: rules.collect(),
+            overrides: overrides.collect(),
+            entries: entries.collect(),
+            ignored,
+        }
+    }
+
+    fn entries(&self, now: Moment, ignored: &mut Vec<String>) -> Vec<(&EntryKey, Moment, Origin)> {
+        let own = OwnAddresses::of(self.host);
+        let mut entries = Vec::new();
+        for (key, until) in self.fleet.entries(now) {
+            match own.objection(key.source.into()).filter(|_| key.access == Access::Deny) {
+                Some(objection) => ignored.push(format!("{key} (fleet): {objection}")),
+                None => entries.push((key, until, Origin::Fleet)),
+            }
+        }
+        entries.extend(self.local.entries(now).map(|(key, end)| (key, end, Origin::CommandLine)));
+        entries
+    }
+}
+
+fn conditions(config: &RuleConfig) -> String {
+    let mut conditions = config.rule.matches.conditions();
+    let mut add = |what: &str, sources: &[Source], files: &[std::path::PathBuf]| {
+        let files = files.iter().map(|file| file.display().to_string());
+        let all: Vec<_> = sources.iter().map(Source::to_string).chain(files).collect();
+        conditions.push(format!("{what} {}", all.join(",")));
+    };
+    if let Some(from) = &config.from {
+        add("from", &from.sources, &from.files);
+    }
+    if let Some(to) = &config.to {
+        add("to", to, &[]);
+    }
+    if conditions.is_empty() { "everything".to_owned() } else { conditions.join(" ") }
+}

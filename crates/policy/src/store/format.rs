@@ -1,0 +1,116 @@
+//! The stored file: versioned JSON, with ends that survive a reboot.
+
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Changes, Setting, Target, changes::LimitChange};
+use crate::{
+    clock,
+    clock::Moment,
+    model::{Access, EntryKey},
+    value::{Source, Tag},
+};
+
+const VERSION: u32 = 1;
+
+/// One moment on both clocks.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Clocks {
+    /// Monotonic times compare only within one boot.
+    pub boot_id: Option<String>,
+    pub monotonic_ns: u64,
+    pub unix_ns: u64,
+}
+
+impl Clocks {
+    pub fn now() -> Self {
+        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+        Self {
+            boot_id: boot_id.ok().map(|id| id.trim().to_owned()),
+            monotonic_ns: clock::now().0,
+            unix_ns: clock::nanos(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
+        }
+    }
+
+    /// Carries `end` from the clocks of `saved` over to these.
+    pub fn translate(&self, end: u64, saved: &Self) -> Moment {
+        if self.boot_id.is_some() && self.boot_id == saved.boot_id {
+            return Moment(end);
+        }
+        let passed = self.unix_ns.saturating_sub(saved.unix_ns);
+        let left = end.saturating_sub(saved.monotonic_ns).saturating_sub(passed);
+        Moment(self.monotonic_ns.saturating_add(left))
+    }
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stored {
+    version: u32,
+    saved: Clocks,
+    limits: Vec<StoredLimit>,
+    entries: Vec<StoredEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredLimit {
+    target: Target,
+    base: Setting,
+    lasting: Setting,
+    /// With its end in monotonic nanoseconds.
+    timed: Option<(Setting, u64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredEntry {
+    source: Source,
+    access: Access,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tag: Option<Tag>,
+    /// Monotonic nanoseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    until: Option<u64>,
+}
+
+pub fn encode(changes: &Changes, now: Clocks) -> Result<Vec<u8>> {
+    let limits = changes.limits.iter().cloned().map(|change| {
+        let LimitChange { target, base, lasting, timed } = change;
+        StoredLimit { target, base, lasting, timed: timed.map(|(setting, end)| (setting, end.0)) }
+    });
+    let entries = changes.entries.iter().map(|(key, &until)| {
+        let EntryKey { source, access, tag } = key.clone();
+        StoredEntry { source, access, tag, until: (until != Moment::NEVER).then_some(until.0) }
+    });
+    let (limits, entries) = (limits.collect(), entries.collect());
+    Ok(serde_json::to_vec(&Stored { version: VERSION, saved: now, limits, entries })?)
+}
+
+pub fn require_version(bytes: &[u8], known: u32) -> Result<()> {
+    let Versioned { version } = serde_json::from_slice(bytes)?;
+    ensure!(version == known, "it has version {version}, and this program reads {known}");
+    Ok(())
+}
+
+pub fn decode(bytes: &[u8], now: &Clocks) -> Result<Changes> {
+    require_version(bytes, VERSION)?;
+    let Stored { saved, limits, entries, .. } = serde_json::from_slice(bytes)?;
+    let end = |end| now.translate(end, &saved);
+    let limits = limits.into_iter().map(|StoredLimit { target, base, lasting, timed }| {
+        LimitChange { target, base, lasting, timed: timed.map(|(setting, t)| (setting, end(t))) }
+    });
+    let entries = entries.into_iter().map(|StoredEntry { source, access, tag, until }| {
+        (EntryKey { source, access, tag }, until.map_or(Moment::NEVER, end))
+    });
+    let mut changes = Changes { limits: limits.collect(), entries: entries.collect() };
+    changes.forget_ended(Moment(now.monotonic_ns));
+    Ok(changes)
+}

@@ -1,0 +1,23 @@
+//! The values that users type. Each parses from text, prints as text that parses to the same
+//! value, and refuses what the data plane cannot enforce.
+
+mod bytes;
+mod choice;
+mod name;
+mod number;
+mod ports;
+mod rate;
+mod source;
+mod span;
+#[cfg(test)]
+mod tests;
+mod text;
+
+pub use bytes::{Bandwidth, ByteSize};
+pub use choice::{Algorithm, Mode};
+pub use name::{RuleName, Tag};
+pub use ports::Ports;
+pub use rate::{Burst, Rate};
+pub use source::Source;
+pub use span::Span;
+pub use text::{TextVisitor, printable, quoted, serde_as_text};

@@ -1,8 +1,0 @@
-mod copies;
-mod shapes;
-
-use crate::policy::AddressSet;
-
-fn shown(set: &AddressSet) -> String {
-    set.ranges().map(|range| range.to_string()).collect::<Vec<_>>().join(" ")
-}
