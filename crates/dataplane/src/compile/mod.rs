@@ -127,7 +127,7 @@ fn compile_rule(rule: &Rule, id: RuleId, table: &mut MeterTable) -> Result<compi
         dry_run: rule.dry_run.into(),
         ..Zeroable::zeroed()
     };
-    if let Some((limits, until)) = &rule.timed {
+    if let Some((limits, until)) = rule.timed.first() {
         (compiled.timed, compiled.timed_until) = (compile_limits(limits, table)?, *until);
     }
     if let Some((prefixes, limit)) = rule.network {

@@ -61,7 +61,8 @@ impl<'a> OverrideWriter<'a> {
         let mut nodes: Vec<OverrideNode> = Vec::new();
         let rules = positioned(self.policy).filter(|(_, rule)| it.applies_in(rule));
         for (position, rule) in rules {
-            for (limits, until) in [(rule.limits, Moment::NEVER)].into_iter().chain(rule.timed) {
+            let timed = rule.timed.first().copied();
+            for (limits, until) in [(rule.limits, Moment::NEVER)].into_iter().chain(timed) {
                 let (own, inherited) = (it.limit.inheriting(&limits.source), limits.source);
                 let mut id = |own, inherited| {
                     if own == inherited { Ok(MeterId::INHERITED) } else { self.meters.id(own) }

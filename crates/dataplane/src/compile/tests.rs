@@ -21,7 +21,7 @@ fn rule(matches: Match) -> Rule {
         matches,
         action: Action::Limit,
         limits: Limits::default(),
-        timed: None,
+        timed: Vec::new(),
         per: Prefixes { ipv4: 32, ipv6: 64 },
         network: None,
         ban: None,

@@ -110,7 +110,7 @@ fn limits(
         matches: Match::default(),
         action: Action::Limit,
         limits: Limits { source, total: raw.total.as_ref().map(total).transpose()? },
-        timed: None,
+        timed: Vec::new(),
         per,
         network: raw.network.as_ref().map(|table| network(table, per)).transpose()?,
         ban: raw.ban.as_ref().map(|table| ban(table, &source)).transpose()?,

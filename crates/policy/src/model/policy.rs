@@ -34,8 +34,9 @@ pub struct Rule {
     pub matches: Match,
     pub action: Action,
     pub limits: Limits,
-    /// Limits from `set --for` and their end, at which the kernel returns to `limits`.
-    pub timed: Option<(Limits, Moment)>,
+    /// Limits from `set --for` with their expiries, soonest first. Each is in force until it
+    /// expires, and `limits` after the last. At most two: the fleet and this host can each set one.
+    pub timed: Vec<(Limits, Moment)>,
     pub per: Prefixes,
     pub network: Option<(Prefixes, SharedLimit)>,
     pub ban: Option<BanPolicy>,
@@ -47,7 +48,17 @@ pub struct Rule {
 impl Rule {
     /// The limits in force when the policy was made.
     pub fn limits_now(&self) -> Limits {
-        self.timed.map_or(self.limits, |(limits, _)| limits)
+        self.timed.first().map_or(self.limits, |(limits, _)| *limits)
+    }
+
+    /// The limits in force after the first expiry, if there is one.
+    pub fn limits_afterwards(&self) -> Option<Limits> {
+        self.limits_in_turn().nth(1)
+    }
+
+    /// The limits in force now, and then those that follow.
+    pub fn limits_in_turn(&self) -> impl Iterator<Item = Limits> {
+        self.timed.iter().map(|(limits, _)| *limits).chain([self.limits])
     }
 }
 

@@ -85,7 +85,7 @@ impl Layered {
         }
         (self.rules.iter())
             .filter(|(rule, _)| entry.applies_in(rule))
-            .flat_map(|(rule, _)| [rule.limits, rule.limits_now()])
+            .flat_map(|(rule, _)| rule.limits_in_turn())
             .try_for_each(|limits| entry.limit.inheriting(&limits.source).check_bounds())
     }
 
@@ -112,24 +112,33 @@ impl Layered {
 fn rule(base: &RuleConfig, layers: &[Layer], ignored: &mut Vec<String>) -> (Rule, Origin) {
     let (mut rule, mut origin) = (base.rule.clone(), base.origin);
     for layer in layers.iter().filter(|layer| layer.target.is_in(&base.rule)) {
-        let mut next = rule.clone();
-        if layer.until == Moment::NEVER {
-            next.limits = layer.setting.applied_to(&rule.limits);
-            next.timed = rule.timed.map(|(timed, end)| (layer.setting.applied_to(&timed), end));
-        } else {
-            let timed = layer.setting.applied_to(&rule.limits_now());
-            // The kernel knows one end a rule: see `Inputs::stale_at`.
-            let showing_through =
-                rule.timed.filter(|_| timed != layer.setting.applied_to(&rule.limits));
-            let end = showing_through.map_or(layer.until, |(_, end)| end.min(layer.until));
-            next.timed = Some((timed, end));
-        }
-        match check_limits(&next.limits).and(check_limits(&next.limits_now())) {
+        let next = with_setting(&rule, &layer.setting, layer.until);
+        let checked = next.limits_in_turn().try_for_each(|limits| check_limits(&limits));
+        match checked {
             Ok(()) => (rule, origin) = (next, layer.origin),
             Err(error) => ignored.push(refusal(layer.target, layer.origin, &error)),
         }
     }
     (rule, origin)
+}
+
+/// Applies `setting` to all the limits that `rule` has before `expiry`.
+fn with_setting(rule: &Rule, setting: &Setting, expiry: Moment) -> Rule {
+    let mut rule = rule.clone();
+    if expiry == Moment::NEVER {
+        rule.limits = setting.applied_to(&rule.limits);
+    } else if let Err(at) = rule.timed.binary_search_by_key(&expiry, |(_, until)| *until) {
+        let beneath = rule.timed.get(at).map_or(rule.limits, |(limits, _)| *limits);
+        rule.timed.insert(at, (beneath, expiry));
+    }
+    for (limits, _) in rule.timed.iter_mut().filter(|(_, until)| *until <= expiry) {
+        *limits = setting.applied_to(limits);
+    }
+    // An expiry at which nothing changes would only mislead in `list`.
+    if matches!(rule.timed[..], [(first, _), (second, _)] if first == second) {
+        rule.timed.remove(0);
+    }
+    rule
 }
 
 fn check_limits(limits: &Limits) -> Result<()> {

@@ -8,9 +8,9 @@ use crate::{
     config::{Config, RuleConfig},
     model::{
         Access, Entry, EntryKey, HostFacts, ListedEntry, ListedOverride, ListedRule, Listing,
-        Origin, OwnAddresses, Policy, Rule,
+        Origin, OwnAddresses, Policy,
     },
-    store::{Changes, Target},
+    store::Changes,
     value::Source,
 };
 
@@ -42,39 +42,20 @@ impl Inputs<'_> {
         }
     }
 
-    /// When the policy made at `now` has to be made again. Where the fleet and this host both have
-    /// a temporary limit on one rule, the kernel may end both with the first.
-    pub fn stale_at(&self, now: Moment) -> Moment {
-        fn timed(changes: &Changes, now: Moment) -> impl Iterator<Item = (&Target, Moment)> {
-            let settings = changes.settings(now).map(|(target, _, end)| (target, end));
-            settings.filter(|(target, end)| target.source().is_none() && *end != Moment::NEVER)
-        }
-        let first_ends = timed(self.local, now).filter_map(|(target, end)| {
-            timed(self.fleet, now).find(|it| it.0 == target).map(|it| it.1.min(end))
-        });
-        first_ends.min().unwrap_or(Moment::NEVER)
-    }
-
     pub fn listing(&self, now: Moment) -> Listing {
         let Layered { rules, overrides, mut ignored } =
             Layered::new(self.config, self.fleet, self.local, now);
         let ends_in = |end: Moment| {
             (end != Moment::NEVER).then(|| end.0.saturating_sub(now.0).div_ceil(1_000_000_000))
         };
-        let overlaps = self.stale_at(now) != Moment::NEVER;
-        let afterwards = |position: usize, rule: &Rule| {
-            let (_, end) = rule.timed?;
-            let later = overlaps.then(|| Layered::new(self.config, self.fleet, self.local, end));
-            Some(later.map_or(rule.limits, |later| later.rules[position].0.limits_now()))
-        };
-        let rules = rules.into_iter().zip(&self.config.rules).enumerate();
-        let rules = rules.map(|(position, ((rule, origin), config))| ListedRule {
+        let rules = rules.into_iter().zip(&self.config.rules);
+        let rules = rules.map(|((rule, origin), config)| ListedRule {
             matches: conditions(config),
             action: rule.action,
             limits: rule.limits_now(),
             origin,
-            ends_in: rule.timed.and_then(|(_, end)| ends_in(end)),
-            afterwards: afterwards(position, &rule),
+            ends_in: rule.timed.first().and_then(|(_, end)| ends_in(*end)),
+            afterwards: rule.limits_afterwards(),
             per: rule.per,
             network: rule.network,
             ban: rule.ban.map(|ban| ban.to_string()),

@@ -95,7 +95,7 @@ fn a_timed_limit_gives_way_to_the_lasting_one() {
     let (end, mut lasting) = (rig.after(500 * MILLISECOND), rig.policy.rules[0].limits);
     lasting.source.rate = "5/hour".parse().ok();
     rig.change(|policy| {
-        policy.rules[0].timed = Some((policy.rules[0].limits, end));
+        policy.rules[0].timed = vec![(policy.rules[0].limits, end)];
         (policy.rules[0].limits, policy.overrides[0].until) = (lasting, end);
     });
     assert_eq!(passes(&mut rig, ["203.0.113.7", "192.0.2.1"]), [2, 1]);

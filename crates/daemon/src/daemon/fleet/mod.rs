@@ -16,7 +16,6 @@ use ratelimit_api::{
 use ratelimit_dataplane::{kernel::Ban, snapshot};
 use ratelimit_policy::{
     clock,
-    clock::Moment,
     config::{Config, FleetConfig},
     model::OwnAddresses,
     store::Changes,
@@ -42,8 +41,6 @@ pub struct Membership {
     pub changes: Arc<Changes>,
     /// Why that lacks the overrides, if it does.
     overflow: Option<String>,
-    /// When `in_force` was last compared with the clock.
-    checked: Moment,
     samples: Option<Samples>,
     /// Held during a command, so that those of one host do not get in each other's way.
     commanding: Arc<Mutex<()>>,
@@ -58,7 +55,6 @@ impl Membership {
             in_force: Arc::default(),
             changes: Arc::default(),
             overflow: None,
-            checked: clock::now(),
             samples: None,
             commanding: Arc::default(),
         };
@@ -164,8 +160,6 @@ impl Daemon {
         let changed = !Arc::ptr_eq(&view.usable, &self.fleet.in_force.usable);
         if changed {
             (self.fleet.changes, self.fleet.overflow) = (view.usable.clone(), None);
-        }
-        if changed || self.inputs().stale_at(self.fleet.checked) <= now {
             let prepare = |it: &mut Self| it.filter.prepare(&it.inputs().policy(now), None);
             let prepared = prepare(self).or_else(|cause| {
                 self.fleet.leave_out_overrides(cause)?;
@@ -173,7 +167,6 @@ impl Daemon {
             })?;
             self.filter.apply(prepared)?;
         }
-        self.fleet.checked = now;
         if Arc::ptr_eq(&view, &self.fleet.in_force) {
             return Ok(());
         }
@@ -233,9 +226,7 @@ pub async fn follow(handle: Handle) -> Result<()> {
             if let Err(cause) = daemon.follow_fleet().and(daemon.report_to_fleet()) {
                 error!("cannot follow the fleet: {cause:#}");
             }
-            let stale_in = clock::remaining(daemon.inputs().stale_at(daemon.fleet.checked));
-            let pause = stale_in.unwrap_or(REPORT_INTERVAL).min(REPORT_INTERVAL);
-            Ok((start.elapsed(), daemon.fleet.link.is_some().then_some(pause)))
+            Ok((start.elapsed(), daemon.fleet.link.is_some().then_some(REPORT_INTERVAL)))
         });
         let (took, pause) = round.await?;
         // Changes that come meanwhile are compiled together, and commands get their turn.

@@ -59,7 +59,7 @@ fn a_timed_set_ends_in_the_lasting_one() {
     limiter.set("rate=1 for=1m").unwrap();
     limiter.set("burst=3").unwrap();
     let rule = limiter.policy().rules.pop().unwrap();
-    let (timed, end) = rule.timed.unwrap();
+    let (timed, end) = rule.timed[0];
     assert_eq!([timed, rule.limits].map(|l| l.to_string()), ["1/s burst 3", "10/s burst 3"]);
     assert_eq!((end, limiter.listing().rules[2].ends_in), (Moment(1060 * SECOND), Some(60)));
     limiter.wait(60);

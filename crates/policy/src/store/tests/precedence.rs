@@ -72,35 +72,28 @@ fn the_fleet_lies_between_the_file_and_the_command_line() {
 }
 
 #[test]
-fn a_temporary_limit_of_the_fleet_outlasts_a_shorter_local_one() {
-    let mut limiter = Limiter::new();
-    let (Limiter { config, fleet, local, now, .. }, start) = (&mut limiter, 1000 * SECOND);
-    fleet.set(&request("rate=7 burst=8 for=1h"), config, local, *now).unwrap();
-    limiter.set("rate=9 for=1m").unwrap();
-    let stale_at = |Limiter { config, fleet, local, host, now }: &Limiter| {
-        Inputs { config, fleet, local, host }.stale_at(*now)
-    };
-    assert_eq!(limiter.default_limit(), "9/s burst 8");
-    assert_eq!(limiter.listing().rules[2].afterwards.unwrap().to_string(), "7/s burst 8");
-    assert_eq!(stale_at(&limiter), Moment(start + 60 * SECOND));
-    limiter.wait(60);
-    assert_eq!(
-        (limiter.default_limit(), stale_at(&limiter)),
-        ("7/s burst 8".into(), Moment::NEVER)
-    );
-    limiter.wait(3540);
-    assert_eq!(limiter.default_limit(), "100/s burst 200");
-}
-
-#[test]
-fn a_temporary_limit_that_hides_a_shorter_one_of_the_fleet_keeps_its_end_in_the_kernel() {
-    for (of_fleet, seconds) in [("rate=7 for=1m", 3600), ("rate=7 burst=8 for=1m", 60)] {
+fn overlapping_temporary_limits_each_keep_their_expiry() {
+    let cases: [(_, _, &[(&str, u64)]); 5] = [
+        ("rate=7 burst=8 for=1h", "rate=9 for=1m", &[("9/s burst 8", 60), ("7/s burst 8", 3600)]),
+        ("rate=7 burst=8 for=1m", "rate=9 for=1h", &[("9/s burst 8", 60), ("9/s burst 200", 3600)]),
+        ("rate=7 burst=8 for=1m", "rate=9 for=1m", &[("9/s burst 8", 60)]),
+        ("rate=7 for=1m", "rate=9 for=1h", &[("9/s burst 200", 3600)]),
+        ("rate=7 burst=8 for=1m", "rate=9", &[("9/s burst 8", 60)]),
+    ];
+    for (of_fleet, of_host, expected) in cases {
         let mut limiter = Limiter::new();
         let Limiter { config, fleet, local, now, .. } = &mut limiter;
         fleet.set(&request(of_fleet), config, local, *now).unwrap();
-        limiter.set("rate=9 for=1h").unwrap();
-        let (_, end) = limiter.policy().rules[2].timed.unwrap();
-        assert_eq!(end.0 - limiter.now.0, seconds * SECOND, "{of_fleet}");
+        limiter.set(of_host).unwrap();
+        let (rule, start) = (limiter.policy().rules.pop().unwrap(), limiter.now);
+        let timed = rule.timed.iter().map(|(it, end)| (it.to_string(), start.until(*end) / SECOND));
+        let expected = expected.iter().map(|(limits, seconds)| (limits.to_string(), *seconds));
+        assert_eq!(Vec::from_iter(timed), Vec::from_iter(expected), "{of_fleet}, {of_host}");
+
+        // `list` announces what a policy that is made at the first expiry has.
+        let listed = limiter.listing().rules.pop().unwrap();
+        limiter.wait(listed.ends_in.unwrap());
+        assert_eq!(listed.afterwards.unwrap().to_string(), limiter.default_limit());
     }
 }
 

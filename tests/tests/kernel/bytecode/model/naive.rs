@@ -171,7 +171,7 @@ impl Model {
 
 /// The source's limit in this rule, and what counts as the source.
 fn terms(&Case { policy, probe, now, .. }: &Case, rule: &Rule) -> (Limit, IpNet) {
-    let timed = rule.timed.filter(|(_, end)| now < end.0);
+    let timed = rule.timed.iter().copied().find(|(_, end)| now < end.0);
     let limit = timed.map_or(rule.limits, |(limits, _)| limits).source;
     let source = match probe.source {
         IpAddr::V6(address) if address.is_unicast_link_local() => probe.source.into(),

@@ -76,7 +76,7 @@ pub fn add_timed(policy: &mut Policy, random: &mut Rng, now: u64) {
     }
     for rule in policy.rules.iter_mut().filter(|rule| rule.action == Action::Limit) {
         if random.u8(..5) == 0 {
-            rule.timed = Some((Limits { source: limit(random), ..rule.limits }, soon(random)));
+            rule.timed = vec![(Limits { source: limit(random), ..rule.limits }, soon(random))];
         }
     }
 }
