@@ -20,7 +20,7 @@ use tracing::error;
 
 use super::{
     record::{Body, Key, Record, Version},
-    replica::{Facts, Replica},
+    replica::{Replica, SyncState},
 };
 
 const VERSION: u32 = 1;
@@ -31,11 +31,12 @@ pub struct Cache(PathBuf);
 struct Stored<'a> {
     version: u32,
     saved: Clocks,
-    facts: Facts,
+    #[serde(rename = "facts")]
+    sync: SyncState,
     records: Vec<StoredRecord<'a>>,
 }
 
-/// With `until` and `kept_until` in monotonic nanoseconds.
+/// The two numbers are `until` and `kept_until`, in monotonic nanoseconds.
 #[derive(Serialize, Deserialize)]
 struct StoredRecord<'a>(Cow<'a, Key>, Version, Option<u64>, Option<u64>, Cow<'a, Body>);
 
@@ -47,7 +48,7 @@ impl Cache {
         Self(folder.join(format!("{:016x}.json", hasher.finish())))
     }
 
-    /// A file that cannot be used is logged and moved aside, since the server has the same.
+    /// A file that cannot be used is logged and moved aside, since the server has the records too.
     pub fn load(&self) -> Replica {
         Draft::sweep(&self.0);
         let stored = self.read().unwrap_or_else(|cause| {
@@ -59,7 +60,10 @@ impl Cache {
             None
         });
         stored.unwrap_or_else(|| {
-            Replica::new([].into(), Facts { host_id: fastrand::u64(..), ..Facts::default() })
+            Replica::new(
+                [].into(),
+                SyncState { host_id: fastrand::u64(..), ..SyncState::default() },
+            )
         })
     }
 
@@ -69,8 +73,8 @@ impl Cache {
             let (key, body) = (Cow::Borrowed(key), Cow::Borrowed(&it.body));
             StoredRecord(key, it.version, end(it.until), end(it.kept_until), body)
         });
-        let (facts, records) = (replica.facts.clone(), records.collect());
-        let stored = Stored { version: VERSION, saved: Clocks::now(), facts, records };
+        let (sync, records) = (replica.sync.clone(), records.collect());
+        let stored = Stored { version: VERSION, saved: Clocks::now(), sync, records };
         let write = || {
             let draft = Draft::of(&self.0)?;
             draft.file().write_all(&serde_json::to_vec(&stored)?)?;
@@ -85,13 +89,14 @@ impl Cache {
             bytes => bytes?,
         };
         require_version(&bytes, VERSION)?;
-        let Stored { saved, facts, records, .. } = serde_json::from_slice(&bytes)?;
+        let Stored { saved, sync, records, .. } = serde_json::from_slice(&bytes)?;
         let now = Clocks::now();
         let end = |end: Option<u64>| end.map_or(Moment::NEVER, |end| now.translate(end, &saved));
         let records = records.into_iter().map(|StoredRecord(key, version, until, kept, body)| {
             let body = body.into_owned();
-            (key.into_owned(), Record { version, until: end(until), kept_until: end(kept), body })
+            let (until, kept_until) = (end(until), end(kept));
+            (key.into_owned(), Record { version, until, kept_until, kept_on_server: None, body })
         });
-        Ok(Some(Replica::new(records.collect(), facts)))
+        Ok(Some(Replica::new(records.collect(), sync)))
     }
 }

@@ -1,15 +1,22 @@
-//! The daemon's end of the link to the fleet. Only commands ever wait for the server.
+//! The daemon's end of the link to the fleet. Only `--fleet` commands wait for the server.
 
 use std::{
     mem,
-    path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, JoinHandle},
 };
 
 use anyhow::{Context, Result};
-use ratelimit_api::report::{FleetHost, FleetReport, HostReport, LinkStatus};
-use ratelimit_policy::{clock, clock::Moment, config::FleetConfig, value::Source};
+use nix::unistd::gethostname;
+use ratelimit_api::{
+    paths::Instance,
+    report::{FleetHost, FleetReport, HostReport, LinkStatus},
+};
+use ratelimit_policy::{
+    clock::{self, Moment},
+    config::FleetConfig,
+    value::Source,
+};
 use tokio::sync::{Notify, oneshot, watch};
 use tracing::warn;
 
@@ -22,7 +29,7 @@ use super::{
     worker::Worker,
 };
 
-/// Dropping it stores what has not been stored yet, and ends the thread.
+/// Dropping it saves the replica and ends the thread.
 pub struct Link {
     pub remote: Remote,
     stop: Option<oneshot::Sender<()>>,
@@ -33,8 +40,7 @@ pub struct Link {
 #[derive(Clone)]
 pub struct Remote {
     pub config: Arc<FleetConfig>,
-    /// This host's name in the fleet.
-    pub name: Arc<str>,
+    instance: Instance,
     pub(super) wake: Arc<Notify>,
     state: Arc<Mutex<State>>,
 }
@@ -42,16 +48,16 @@ pub struct Remote {
 #[derive(Default)]
 pub(super) struct State {
     pub connected: bool,
-    /// Why it is not.
+    /// Why it is not connected.
     pub problem: Option<String>,
-    /// For the next visit to the server.
+    /// To send with the next poll.
     pub report: Option<HostReport>,
     pub outbox: Outbox,
     pub waiting: Vec<oneshot::Sender<Result<Session>>>,
     stopped: bool,
 }
 
-/// A connection, and all that the server had a moment ago.
+/// What a command works with: a connection, and the fleet's entries as just read through it.
 pub struct Session {
     pub view: Arc<View>,
     pub(super) server: Server,
@@ -59,19 +65,17 @@ pub struct Session {
 }
 
 impl Link {
-    /// `views` has the entries that are stored in `folder` when this returns, and each later view
-    /// as it comes.
+    /// When this returns, `views` holds the entries that `instance` had saved. Each change follows.
     pub fn start(
         config: &FleetConfig,
-        name: &str,
-        folder: &Path,
+        instance: &Instance,
         views: watch::Sender<Arc<View>>,
     ) -> Result<Self> {
-        let cache = Cache::new(folder, config);
+        let cache = Cache::new(&instance.fleet(), config);
         let replica = cache.load();
         views.send_replace(Arc::new(View::of(&replica, clock::now())));
-        let (config, name) = (Arc::new(config.clone()), name.into());
-        let remote = Remote { config, name, wake: Arc::default(), state: Arc::default() };
+        let (config, instance) = (Arc::new(config.clone()), instance.clone());
+        let remote = Remote { config, instance, wake: Arc::default(), state: Arc::default() };
         let mut worker = Worker::new(remote.clone(), replica, cache, views);
         let (stop, stopped) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -83,7 +87,7 @@ impl Link {
                 }
             });
             worker.save();
-            // A name lookup may still hang.
+            // Does not wait for a DNS lookup that hangs.
             runtime.shutdown_background();
         })?;
         Ok(Self { remote, stop: Some(stop), thread: Some(thread) })
@@ -99,6 +103,17 @@ impl Drop for Link {
 }
 
 impl Remote {
+    /// This host's name in the fleet, as of now.
+    pub fn name(&self) -> String {
+        self.config.name.clone().unwrap_or_else(|| {
+            let host = gethostname().unwrap_or_default().display().to_string();
+            match self.instance.to_string().as_str() {
+                Instance::DEFAULT => host,
+                instance => format!("{host}/{instance}"),
+            }
+        })
+    }
+
     /// Catches up with the server, connecting at once if need be.
     pub async fn session(&self) -> Result<Session> {
         let (sender, session) = oneshot::channel();
@@ -129,13 +144,13 @@ impl Remote {
         Ok(FleetReport::new(self.status(), hosts.collect()))
     }
 
-    /// Sends `report` with the next visit to the server.
+    /// Sends `report` with the next poll.
     pub fn report(&self, report: HostReport) {
         self.state().report = Some(report);
     }
 
     pub fn share_ban(&self, source: Source, rule: &str, until: Moment) {
-        let ban = SharedBan { host: self.name.to_string(), rule: rule.to_owned() };
+        let ban = SharedBan { host: self.name(), rule: rule.to_owned() };
         let mut state = self.state();
         state.outbox.add(source, ban, until);
         if state.connected {
@@ -148,7 +163,7 @@ impl Remote {
         LinkStatus {
             server: self.config.url.to_string(),
             prefix: self.config.prefix.clone(),
-            name: self.name.to_string(),
+            name: self.name(),
             connected: state.connected,
             problem: state.problem.clone(),
             bans_not_shared: state.outbox.left_out,

@@ -1,8 +1,9 @@
 //! Shares limits, entries and bans between hosts, through a Redis or Valkey server.
 //!
-//! The server and every host hold one record for each key, and of two records the higher version
-//! wins. So they come to the same records in whatever order they meet, and hosts can give a server
-//! back what it has lost. A [`Link`] does all that on a thread of its own, and hands out [`View`]s.
+//! The server and every host hold one record for each key. Of two records for a key the higher
+//! version wins, so all end up with the same records, in whatever order they exchange them, and
+//! hosts can restore what the server has lost. A [`Link`] does this on its own thread, and gives
+//! the daemon a [`View`] after each change.
 
 mod cache;
 mod link;

@@ -1,4 +1,4 @@
-//! This host's bans on their way to the server, at a bounded rate.
+//! The queue of this host's bans that are still to be sent to the server.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::{
 };
 
 pub const BANS_PER_SECOND: usize = 100;
-/// Of the whole fleet: well within what the kernel holds by default, beside a host's own.
+/// For the whole fleet. The kernel's default table has room for these and a host's own bans.
 pub const MAX_SHARED_BANS: usize = 10_000;
 pub const MAX_WAITING: usize = 1_000;
 
@@ -20,7 +20,7 @@ pub struct Outbox {
     waiting: BTreeMap<Source, (SharedBan, Moment)>,
     second_ends: Moment,
     sent_this_second: usize,
-    /// Bans that hold on this host only, for want of room.
+    /// How many bans apply on this host only, because the queue or the fleet was full.
     pub left_out: u64,
 }
 
@@ -33,7 +33,7 @@ impl Outbox {
         }
     }
 
-    /// The bans that may go now. They wait until [`Outbox::sent`].
+    /// The bans that may be sent now. They stay queued until [`Outbox::sent`].
     pub fn due(&mut self, replica: &Replica, now: Moment) -> Vec<Edit> {
         let shared_until = |source: Source| {
             let record = replica.records.get(&Key::Ban(source)).filter(|it| it.is_in_force(now));

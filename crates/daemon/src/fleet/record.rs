@@ -1,6 +1,6 @@
-//! What the fleet knows about one key, and its text on the server.
+//! One record of the fleet, and how it is written on the server.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, num::NonZeroU64, str::FromStr};
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use itertools::Itertools;
@@ -27,7 +27,7 @@ pub enum Key {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Body {
-    /// Stands in for what was removed, until every host can be expected to have seen it.
+    /// A tombstone. It is kept until every host can be expected to have seen the removal.
     Removed,
     Entry,
     Limit(Box<Setting>),
@@ -41,7 +41,7 @@ pub struct SharedBan {
     pub rule: String,
 }
 
-/// Given by the server: microseconds on its clock, but always rising.
+/// The server assigns it: its time in microseconds, or more if that is needed to keep rising.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(pub u64);
 
@@ -49,8 +49,11 @@ pub struct Version(pub u64);
 pub struct Record {
     pub version: Version,
     pub until: Moment,
-    /// Later than `until` while a host may still hold what this record replaced.
+    /// When to forget the record. This is after `until` if an offline host may still hold an
+    /// older record that outlasts this one.
     pub kept_until: Moment,
+    /// `kept_until` in milliseconds on the server's clock, once the server has sent it.
+    pub kept_on_server: Option<NonZeroU64>,
     pub body: Body,
 }
 
@@ -68,7 +71,7 @@ impl Edit {
     }
 }
 
-/// One moment on the server's clock and on this host's. Only differences pass between them.
+/// One moment on the server's clock and on this host's, to convert expiries between the two.
 #[derive(Clone, Copy)]
 pub struct Timing {
     pub server_millis: u64,
@@ -83,11 +86,11 @@ impl Timing {
             end => end.saturating_sub(self.server_millis),
         };
         let end = left.checked_mul(NANOS_PER_MILLI).and_then(|it| it.checked_add(self.here.0));
-        end.map(Moment).context("its end is out of range")
+        end.map(Moment).context("its expiry is out of range")
     }
 }
 
-/// As the server's scripts take an end: empty for never.
+/// An expiry as the server's scripts take it: the milliseconds left, or empty for never.
 pub fn millis_left(end: Moment, now: Moment) -> String {
     match end {
         Moment::NEVER => String::new(),
@@ -96,7 +99,7 @@ pub fn millis_left(end: Moment, now: Moment) -> String {
 }
 
 impl Record {
-    /// Reads `VERSION END KEPT_UNTIL BODY`.
+    /// Reads `VERSION EXPIRY KEPT_UNTIL BODY`.
     pub fn parse(key: &Key, text: &str, timing: Timing) -> Result<Self> {
         let (version, until, kept_until, body) =
             text.splitn(4, ' ').collect_tuple().context("it does not have four parts")?;
@@ -104,12 +107,13 @@ impl Record {
             version: Version(version.parse()?),
             until: timing.moment(until)?,
             kept_until: timing.moment(kept_until)?,
+            kept_on_server: kept_until.parse().ok(),
             body: serde_json::from_str(body)?,
         };
-        // Lua counts in doubles, so no later write could rise above it.
+        // Lua's numbers are doubles, so no later write could have a higher version.
         ensure!(record.version.0 < 1 << f64::MANTISSA_DIGITS, "its version is out of range");
-        let ends = record.until != Moment::NEVER;
-        match (key, &record.body, ends) {
+        let expires = record.until != Moment::NEVER;
+        match (key, &record.body, expires) {
             (_, Body::Removed, _)
             | (Key::Entry(_), Body::Entry, _)
             | (Key::Limit(_), Body::Limit(_), false)

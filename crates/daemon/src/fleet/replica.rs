@@ -9,99 +9,120 @@ use std::{
 use ratelimit_policy::clock::Moment;
 use serde::{Deserialize, Serialize};
 
-use super::record::{Key, Record};
+use super::record::{Key, Record, Timing};
+
+/// A routine comparison leaves out the records that the server may expire while it runs.
+const EXPIRY_MARGIN_MILLIS: u64 = 60_000;
 
 #[derive(Debug, Default)]
 pub struct Replica {
     pub records: BTreeMap<Key, Record>,
-    pub facts: Facts,
-    /// Records that the server has not shown since it was last read from the start.
+    pub sync: SyncState,
+    /// The records that the server has not sent yet in the comparison under way.
     unconfirmed: BTreeSet<Key>,
-    news: News,
+    changed: Changed,
 }
 
-/// What a host remembers besides the records. Times are milliseconds on the server's clock.
+/// What a host stores besides the records. Times are milliseconds on the server's clock.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Facts {
+pub struct SyncState {
     /// Tells this host from others of the same name.
     pub host_id: u64,
     pub server_addresses: Vec<IpAddr>,
     pub caught_up_at: u64,
-    /// The server no longer tells of removals before this time.
+    /// The server has forgotten the removals before this time.
     pub horizon: u64,
 }
 
-/// What has changed since it was last asked for.
+/// Which parts of the replica have changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct News {
+pub struct Changed {
     pub policy: bool,
     pub bans: bool,
-    pub facts: bool,
+    pub sync: bool,
 }
 
 impl Replica {
-    pub fn new(records: BTreeMap<Key, Record>, facts: Facts) -> Self {
-        Self { records, facts, ..Self::default() }
+    pub fn new(records: BTreeMap<Key, Record>, sync: SyncState) -> Self {
+        Self { records, sync, ..Self::default() }
     }
 
-    /// Call before reading the server from the start.
-    pub fn doubt_all(&mut self) {
+    /// Call before reading the whole log of a server that may have lost data.
+    pub fn start_comparison(&mut self) {
         self.unconfirmed = self.records.keys().cloned().collect();
     }
 
+    /// Call before reading the whole log of a server that shows no sign of a loss. What has expired
+    /// on its clock must not be restored, even if this host's clock is behind, as after a suspend.
+    pub fn start_routine_comparison(&mut self, Timing { server_millis, here }: Timing) {
+        self.forget_expired(here);
+        let soon = server_millis + EXPIRY_MARGIN_MILLIS;
+        let expected = (self.records.iter())
+            .filter(|(_, record)| record.kept_on_server.is_none_or(|kept| soon < kept.get()));
+        self.unconfirmed = expected.map(|(key, _)| key.clone()).collect();
+    }
+
+    /// Takes a record from the server, unless this host has a higher version.
     pub fn merge(&mut self, key: Key, record: Record) {
-        let held = self.records.get(&key).map(|held| held.version);
-        if held <= Some(record.version) {
-            self.unconfirmed.remove(&key);
+        let held = self.records.get_mut(&key);
+        if held.as_ref().is_some_and(|held| held.version > record.version) {
+            return;
         }
-        if held < Some(record.version) {
-            self.note_change(&key);
-            self.records.insert(key, record);
+        self.unconfirmed.remove(&key);
+        match held {
+            Some(held) if held.version == record.version && held.body == record.body => {
+                held.kept_on_server = record.kept_on_server;
+            }
+            _ => {
+                self.note_change(&key);
+                self.records.insert(key, record);
+            }
         }
     }
 
-    /// Call once all that the server has is merged. Returns the keys of the records that it has
-    /// lost, which stay in doubt until it shows them again.
+    /// Call after merging the end of the log. Returns the keys of the records that the server has
+    /// lost, and does so again until [`Replica::restored`] is called.
     pub fn caught_up(&mut self, server_millis: u64, horizon: u64, now: Moment) -> Vec<Key> {
-        // What the server lacks may have been removed while this host was away.
-        let away_too_long = self.facts.caught_up_at < horizon;
+        // Then a record that the server lacks may have been removed rather than lost.
+        let offline_too_long = self.sync.caught_up_at < horizon;
         for key in mem::take(&mut self.unconfirmed) {
-            if !away_too_long && self.records.get(&key).is_some_and(|it| now < it.kept_until) {
+            if !offline_too_long && self.records.get(&key).is_some_and(|it| now < it.kept_until) {
                 self.unconfirmed.insert(key);
             } else {
                 self.records.remove(&key);
                 self.note_change(&key);
             }
         }
-        self.news.facts |= self.facts.horizon != horizon;
-        (self.facts.caught_up_at, self.facts.horizon) = (server_millis.max(horizon), horizon);
+        self.changed.sync |= self.sync.horizon != horizon;
+        (self.sync.caught_up_at, self.sync.horizon) = (server_millis.max(horizon), horizon);
         self.unconfirmed.iter().cloned().collect()
     }
 
-    /// The server has been given what it lacked.
+    /// Call after the server has been given what it lacked.
     pub fn restored(&mut self) {
         self.unconfirmed.clear();
     }
 
-    pub fn server_is_at(&mut self, addresses: &[IpAddr]) {
-        if self.facts.server_addresses != addresses {
-            self.facts.server_addresses = addresses.to_vec();
-            self.news = News { policy: true, bans: true, facts: true };
+    pub fn set_server_addresses(&mut self, addresses: &[IpAddr]) {
+        if self.sync.server_addresses != addresses {
+            self.sync.server_addresses = addresses.to_vec();
+            self.changed = Changed { policy: true, bans: true, sync: true };
         }
     }
 
-    pub fn forget_ended(&mut self, now: Moment) {
+    pub fn forget_expired(&mut self, now: Moment) {
         self.records.retain(|_, record| now < record.kept_until);
     }
 
-    pub fn take_news(&mut self) -> News {
-        mem::take(&mut self.news)
+    /// What has changed since the last call.
+    pub fn take_changed(&mut self) -> Changed {
+        mem::take(&mut self.changed)
     }
 
     fn note_change(&mut self, key: &Key) {
         match key {
-            Key::Ban(_) => self.news.bans = true,
-            _ => self.news.policy = true,
+            Key::Ban(_) => self.changed.bans = true,
+            _ => self.changed.policy = true,
         }
     }
 }

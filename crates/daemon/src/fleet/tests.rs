@@ -13,7 +13,7 @@ use super::{
     cache::Cache,
     outbox::{BANS_PER_SECOND, MAX_SHARED_BANS, MAX_WAITING, Outbox},
     record::{Body, Key, Record, SharedBan, Timing, Version},
-    replica::{Facts, Replica},
+    replica::{Replica, SyncState},
     *,
 };
 
@@ -76,7 +76,7 @@ fn malformed_records_are_refused() {
 }
 
 #[test]
-fn an_end_is_the_time_left_on_the_servers_clock() {
+fn an_expiry_is_the_time_left_on_the_servers_clock() {
     assert_eq!(parse("ban 192.0.2.1", BAN).unwrap().1.until, Moment(110 * SECOND));
     assert_eq!(parse("deny 192.0.2.1", r#"1 5 5 "entry""#).unwrap().1.until, NOW);
 }
@@ -95,12 +95,22 @@ fn what_the_server_lacks_is_restored_unless_it_may_have_been_removed() {
         [(700, vec!["deny 192.0.2.2", "deny 192.0.2.3"], 3), (701, vec![], 1)]
     {
         let mut replica = replica(&held);
-        replica.facts.caught_up_at = 700;
-        replica.doubt_all();
+        replica.sync.caught_up_at = 700;
+        replica.start_comparison();
         merge(&mut replica, &[("deny 192.0.2.1", ENTRY), ("deny 192.0.2.2", ENTRY)]);
         let keys = replica.caught_up(1000, horizon, NOW);
         assert_eq!(Vec::from_iter(keys.iter().map(Key::to_string)), lost);
         assert_eq!(replica.records.len(), left);
+    }
+}
+
+#[test]
+fn a_routine_comparison_does_not_restore_what_expired_while_the_host_was_suspended() {
+    let for_an_hour = r#"1 4600000 4600000 "entry""#;
+    for (server_millis, lost) in [(1_010_000, 2), (4_700_000, 1)] {
+        let mut replica = replica(&[("deny 192.0.2.1", ENTRY), ("deny 192.0.2.2", for_an_hour)]);
+        replica.start_routine_comparison(Timing { server_millis, here: NOW });
+        assert_eq!(replica.caught_up(server_millis, 0, NOW).len(), lost);
     }
 }
 
@@ -123,7 +133,10 @@ fn edits_are_the_difference_and_lead_to_the_same_changes() {
     let keys = Vec::from_iter(edits.iter().map(|edit| edit.key.to_string()));
     assert_eq!(keys, ["temporary * default", "deny 192.0.2.2"]);
     for Edit { key, until, body } in edits {
-        replica.merge(key, Record { version: Version(2), until, kept_until: until, body });
+        replica.merge(
+            key,
+            Record { version: Version(2), until, kept_until: until, kept_on_server: None, body },
+        );
     }
     let result = View::of(&replica, NOW).all;
     assert!(result.settings(NOW).eq(after.settings(NOW)));
@@ -172,17 +185,26 @@ fn the_cache_keeps_records_for_its_own_fleet_and_survives_damage() {
     let cache = |table: &str| Cache::new(folder.path(), &config(table).fleet.unwrap());
     let own = cache("fleet.url = 'redis://:old@server'");
     let until = clock::after(std::time::Duration::from_secs(60));
-    let record =
-        Record { version: Version(7), until, kept_until: Moment::NEVER, body: Body::Entry };
-    let facts = Facts { host_id: 1, caught_up_at: 2, horizon: 3, ..Facts::default() };
-    let saved = Replica::new([(parsed("deny 192.0.2.1 tag"), record)].into(), facts);
+    let record = Record {
+        version: Version(7),
+        until,
+        kept_until: Moment::NEVER,
+        kept_on_server: None,
+        body: Body::Entry,
+    };
+    let sync = SyncState { host_id: 1, caught_up_at: 2, horizon: 3, ..SyncState::default() };
+    let saved = Replica::new([(parsed("deny 192.0.2.1 tag"), record)].into(), sync);
     own.save(&saved).unwrap();
 
     let loaded = cache("fleet.url = 'redis://:new@server'").load();
-    assert_eq!((&loaded.records, &loaded.facts), (&saved.records, &saved.facts));
+    assert_eq!((&loaded.records, &loaded.sync), (&saved.records, &saved.sync));
     assert!(cache("fleet = { url = 'redis://server', prefix = 'b' }").load().records.is_empty());
 
     let path = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
+    fs::write(&path, include_str!("version-1.json")).unwrap();
+    let loaded = own.load();
+    assert_eq!((loaded.records.len(), loaded.sync.host_id, loaded.sync.horizon), (2, 1, 3));
+
     fs::write(&path, r#"{"version":2}"#).unwrap();
     assert!(own.load().records.is_empty());
     assert!(path.with_added_extension("unusable").exists());

@@ -1,4 +1,4 @@
-//! The records as the daemon takes them, and its changes as records.
+//! Converts the fleet's records into changes to the policy, and back.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
@@ -16,16 +16,16 @@ use super::{
     replica::Replica,
 };
 
-/// What the fleet has decided, as of one moment.
+/// A snapshot of the fleet's limits, entries and bans.
 #[derive(Clone, Debug, Default)]
 pub struct View {
-    /// What commands change.
+    /// The limits, allows and denies, as `--fleet` commands edit them.
     pub all: Arc<Changes>,
-    /// Without the denies in `cutting_off`. It stays the same `Arc` while only bans change.
+    /// `all` without `covering_server`. It stays the same `Arc` while only bans change.
     pub usable: Arc<Changes>,
-    /// Denies that cover the server, which could then never take them back.
-    cutting_off: Vec<(EntryKey, Moment)>,
-    /// Also those that were lifted.
+    /// Denies that cover the server. A host that enforced one would never hear of its removal.
+    covering_server: Vec<(EntryKey, Moment)>,
+    /// Includes the bans that were lifted.
     bans: BTreeMap<Source, Record>,
     server_addresses: Vec<IpAddr>,
 }
@@ -53,15 +53,17 @@ impl View {
             }
         }
         settings.sort_by_key(|&(target, ..)| (last_set[target], target));
-        let cuts_off = |(key, _): &(EntryKey, Moment)| {
+        let covers_server = |(key, _): &(EntryKey, Moment)| {
             key.access == Access::Deny && view.objection(key.source).is_some()
         };
-        let cutting_off: Vec<_> = entries.iter().filter(|it| cuts_off(it)).cloned().collect();
-        let usable = (!cutting_off.is_empty())
-            .then(|| Changes::of(&settings, entries.iter().filter(|it| !cuts_off(it)).cloned()));
+        let covering_server: Vec<_> =
+            entries.iter().filter(|it| covers_server(it)).cloned().collect();
+        let usable = (!covering_server.is_empty()).then(|| {
+            Changes::of(&settings, entries.iter().filter(|it| !covers_server(it)).cloned())
+        });
         view.all = Arc::new(Changes::of(&settings, entries));
         view.usable = usable.map_or_else(|| view.all.clone(), Arc::new);
-        Self { cutting_off, ..view }
+        Self { covering_server, ..view }
     }
 
     pub(super) fn with_bans_of(&self, replica: &Replica) -> Self {
@@ -72,13 +74,13 @@ impl View {
         Self {
             all: self.all.clone(),
             usable: self.usable.clone(),
-            cutting_off: self.cutting_off.clone(),
+            covering_server: self.covering_server.clone(),
             bans: bans.collect(),
-            server_addresses: replica.facts.server_addresses.clone(),
+            server_addresses: replica.sync.server_addresses.clone(),
         }
     }
 
-    /// Says why `source` must not be dropped, if so.
+    /// The reason why `source` must not be dropped, if there is one.
     pub fn objection(&self, source: Source) -> Option<String> {
         let server = self.server_addresses.iter().find(|address| source.contains(**address))?;
         Some(format!("it covers the fleet's server {server}"))
@@ -86,7 +88,7 @@ impl View {
 
     /// What is left out of `usable`, with the reason.
     pub fn ignored(&self, now: Moment) -> impl Iterator<Item = String> {
-        (self.cutting_off.iter().filter(move |(_, until)| now < *until))
+        (self.covering_server.iter().filter(move |(_, until)| now < *until))
             .filter_map(|(key, _)| Some(format!("{key} (fleet): {}", self.objection(key.source)?)))
     }
 
@@ -102,7 +104,7 @@ impl View {
         self.bans.iter().filter(move |(_, it)| it.is_in_force(now)).map(|(source, _)| *source)
     }
 
-    /// What a kernel that has followed `earlier` needs to follow this view.
+    /// The bans to add to and remove from a kernel that has those of `earlier`.
     pub fn bans_since(&self, earlier: &Self, now: Moment) -> BanChanges {
         let mut changes = BanChanges::default();
         for pair in earlier.bans.iter().merge_join_by(&self.bans, |a, b| a.0.cmp(b.0)) {
@@ -123,8 +125,8 @@ impl View {
         changes
     }
 
-    /// The view to compare the first with: the kernel may lack every ban, while a source whose ban
-    /// was lifted long ago may have earned a new one.
+    /// The `earlier` view at a start. It has no bans, so that all are imposed. It keeps the lifted
+    /// ones, so that they are not lifted again: the source may have been banned anew since.
     pub fn without_bans(&self) -> Self {
         let mut view = self.clone();
         view.bans.retain(|_, record| record.body == Body::Removed);
@@ -135,7 +137,7 @@ impl View {
 /// The edits that turn `before` into `after` and lift the bans of `lifted`.
 pub fn edits(before: &Changes, after: &Changes, lifted: &[Source], now: Moment) -> Vec<Edit> {
     let removal = |key| Edit { key, until: now, body: Body::Removed };
-    // The order of settings decides between equal prefixes, so setting one again is a change.
+    // Of two overrides with the same prefix the later wins, so setting one again is a change.
     let last = |changes: &Changes| changes.settings(now).last().map(|it| it.0.clone());
     let moved = last(after).filter(|target| Some(target) != last(before).as_ref());
     let is_moved = |key: &Key| match key {

@@ -4,13 +4,40 @@ use super::*;
 
 const PASSWORD: &str = "s3cret/w0rd";
 
+/// The manual's ACL, as options of the server.
+fn documented_user() -> String {
+    let manual = include_str!("../../../../docs/fleet.md");
+    let acl = manual.lines().find(|line| line.starts_with("user limiter")).unwrap();
+    format!("--{}", acl.replace("PASSWORD", PASSWORD))
+}
+
+#[test]
+fn the_documented_acl_allows_all_that_a_fleet_does() {
+    let mut redis = server(&documented_user());
+    let join = |redis: &mut Redis, name| {
+        let mut member = Member::new(redis, name);
+        member.configure("url = 'redis://limiter:s3cret%2Fw0rd@SERVER/3'");
+        member.start("");
+        member
+    };
+    let a = join(&mut redis, "a");
+    a.bed.ok("deny 203.0.113.1 203.0.113.2 --for 1h --fleet");
+    a.bed.ok("unset 203.0.113.2 --fleet");
+    for loss in [["DEL", "ratelimit:log"], ["DEL", "ratelimit:records"]] {
+        assert_eq!(redis.ask(&[&["-n", "3"], &loss[..]].concat()).unwrap().trim(), "1");
+        a.list();
+    }
+    let b = join(&mut redis, "b");
+    assert_eq!(b.entries(), ["203.0.113.1"]);
+    a.delivered("203.0.113.3", 53, 10);
+    b.wait_dropped("203.0.113.3");
+    eventually("both hosts", || a.bed.ok("status --fleet").contains("2 of 2 online"));
+    assert_eq!(redis.ask(&["ACL", "LOG"]).unwrap().trim(), "", "the server refused something");
+}
+
 #[test]
 fn a_fleet_password_works_from_anywhere_and_shows_nowhere() {
-    // The permissions that the manual names.
-    let user = format!(
-        "--user limiter on >{PASSWORD} ~ratelimit:* &ratelimit:* \
-         +@read +@write +@scripting +@pubsub +time"
-    );
+    let user = documented_user();
     let mut redis = server(&format!("--requirepass {PASSWORD} {user}"));
     let mut members = [
         "url = 'redis://limiter:s3cret%2Fw0rd@SERVER'",

@@ -1,5 +1,9 @@
 use std::thread;
 
+use nix::{
+    sched::{CloneFlags, unshare},
+    unistd::sethostname,
+};
 use serde_json::json;
 
 use super::*;
@@ -125,6 +129,34 @@ fn fleet_reports_show_every_host_and_the_sum() {
 
     c.start("");
     eventually("the same host", || a.bed.ok("status --fleet").contains("3 of 3 online"));
+}
+
+#[test]
+fn a_fleet_follows_a_host_name_that_is_set_after_the_start() {
+    let mut redis = server("");
+    let mut member = Member::new(&mut redis, "");
+    member.bed.write_config(&format!("fleet.url = 'redis://{}'", member.server));
+    // The host name that changes is that of this thread's own namespace.
+    let test = || {
+        unshare(CloneFlags::CLONE_NEWUTS).unwrap();
+        let names_are = |member: &Member, name: &str| {
+            eventually(name, || {
+                let report = member.bed.json("status --fleet");
+                let hosts = report["hosts"].as_array().unwrap().iter();
+                report["fleet"]["name"] == name && hosts.map(|it| &it["name"]).eq([name])
+            });
+        };
+        sethostname("localhost").unwrap();
+        member.start("");
+        names_are(&member, "localhost");
+        sethostname("web-1").unwrap();
+        names_are(&member, "web-1");
+        member.daemon().stop();
+        sethostname("web-2").unwrap();
+        member.start("");
+        names_are(&member, "web-2");
+    };
+    thread::scope(|scope| scope.spawn(test).join().unwrap());
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod access;
 mod bans;
 mod commands;
+mod damage;
 mod outages;
 
 use std::{net::IpAddr, process::Command};

@@ -89,12 +89,7 @@ impl Membership {
             self.latest.send_replace(Arc::default());
             return Ok(());
         };
-        let host = nix::unistd::gethostname()?.display().to_string();
-        let name = config.name.clone().unwrap_or(match instance.to_string().as_str() {
-            Instance::DEFAULT => host,
-            instance => format!("{host}/{instance}"),
-        });
-        self.link = Some(Link::start(config, &name, &instance.fleet(), self.latest.clone())?);
+        self.link = Some(Link::start(config, instance, self.latest.clone())?);
         Ok(())
     }
 
@@ -207,7 +202,7 @@ impl Daemon {
         let interfaces = self.attachments.status()?.into_iter();
         let attached = interfaces.filter(|it| it.state == InterfaceState::Attached);
         remote.report(HostReport {
-            name: remote.name.to_string(),
+            name: remote.name(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             interfaces: attached.map(|it| it.name).collect(),
             dry_run: self.config.dry_run,

@@ -23,7 +23,7 @@ impl Server {
         let info = config.url.expose().into_connection_info().context(
             "the url is not valid; in a password, write any of / ? # % as %2F %3F %23 %25",
         )?;
-        // With RESP3 one connection carries both requests and announcements.
+        // With RESP3 one connection carries both requests and change notifications.
         let mut settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
         if let Some(password) = config.password()? {
             settings = settings.set_password(password);
@@ -63,7 +63,7 @@ async fn addresses(address: &ConnectionAddr) -> Result<Vec<IpAddr>> {
     Ok(found.map(|it| it.ip()).sorted().dedup().collect())
 }
 
-/// A server that does not know a command quotes its arguments.
+/// A server that does not know a command quotes its arguments, which can include the password.
 pub(super) fn without_password(error: &RedisError, password: Option<&str>) -> anyhow::Error {
     match password.filter(|password| !password.is_empty()) {
         _ if error.is_timeout() => anyhow!("it did not answer in time"),

@@ -1,4 +1,4 @@
--- Returns the milliseconds of silence and the report of each host, and forgets those long gone.
+-- Returns the age in milliseconds and the text of each host's last report. Forgets old reports.
 local found = {}
 local all = redis.call('HGETALL', hosts)
 for i = 1, #all, 2 do

@@ -14,7 +14,7 @@ use redis::{FromRedisValue, Script, ScriptInvocation, aio::MultiplexedConnection
 
 use super::record::{Edit, Key, Record, Timing, millis_left};
 
-/// Records in one script: few enough that the server's other clients hardly wait.
+/// Records in one call: few enough that the server's other clients hardly wait.
 pub const PAGE: usize = 2000;
 
 macro_rules! script {
@@ -26,6 +26,7 @@ macro_rules! script {
 static PULL: LazyLock<Script> = script!("pull.lua");
 static WRITE: LazyLock<Script> = script!("write.lua");
 static RESTORE: LazyLock<Script> = script!("restore.lua");
+static RENAME: LazyLock<Script> = script!("rename.lua");
 static HOSTS: LazyLock<Script> = script!("hosts.lua");
 
 /// Clones share the connection.
@@ -41,12 +42,13 @@ pub struct Server {
 #[derive(Clone, Copy)]
 pub struct Bookmark {
     id: u64,
-    /// `None` is the start.
-    place: Option<u64>,
+    /// `None` is the start of whichever log the server has now.
+    position: Option<u64>,
 }
 
 pub struct Page {
     pub timing: Timing,
+    /// The server has forgotten the removals before this time on its clock.
     pub horizon: u64,
     pub bookmark: Bookmark,
     /// Keys and values, which may be malformed.
@@ -55,17 +57,22 @@ pub struct Page {
 
 impl Bookmark {
     pub fn at_start() -> Self {
-        Self { id: fastrand::u64(..), place: None }
+        Self { id: fastrand::u64(..), position: None }
     }
 
-    fn place(self) -> String {
-        self.place.map(|place| place.to_string()).unwrap_or_default()
+    /// The start of the same log. It keeps its id, since each id is a key on the server.
+    pub fn rewound(self) -> Self {
+        Self { position: Some(0), ..self }
+    }
+
+    fn position(self) -> String {
+        self.position.map(|position| position.to_string()).unwrap_or_default()
     }
 }
 
 impl Server {
-    /// Reads on from `bookmark`, and leaves a host's report unless that is empty. `None` if the
-    /// server may have lost something that was read before.
+    /// Reads the next page after `bookmark`, and stores the host's report unless that is empty.
+    /// Returns `None` if the server lost data or its log was rebuilt: then read from the start.
     pub async fn pull(
         &mut self,
         bookmark: Bookmark,
@@ -73,12 +80,12 @@ impl Server {
         (host, report): (&str, &str),
     ) -> Result<Option<Page>> {
         let mut call = self.call(&PULL, Some(bookmark));
-        call.arg((bookmark.place(), PAGE, horizon, host, report));
+        call.arg((bookmark.position(), PAGE, horizon, host, report));
         let reply: Option<(u64, u64, u64, _)> = self.run(&call).await?;
-        Ok(reply.map(|(server_millis, horizon, place, records)| Page {
+        Ok(reply.map(|(server_millis, horizon, position, records)| Page {
             timing: Timing { server_millis, here: clock::now() },
             horizon,
-            bookmark: Bookmark { place: Some(place), ..bookmark },
+            bookmark: Bookmark { position: Some(position), ..bookmark },
             records,
         }))
     }
@@ -86,21 +93,26 @@ impl Server {
     /// Makes all of `edits`, or returns `false` if one of their keys changed after `bookmark`.
     pub async fn write(&mut self, bookmark: Bookmark, edits: &[Edit]) -> Result<bool> {
         let (mut call, now) = (self.call(&WRITE, Some(bookmark)), clock::now());
-        call.arg(bookmark.place());
+        call.arg(bookmark.position());
         for Edit { key, until, body } in edits {
             call.arg((key.to_string(), millis_left(*until, now), serde_json::to_string(body)?));
         }
         self.run(&call).await
     }
 
-    /// Gives the server records that it has lost.
-    pub async fn restore(&mut self, records: impl Iterator<Item = (&Key, &Record)>) -> Result<()> {
+    /// Offers the server `records`, and returns how many of them it lacked.
+    pub async fn restore(&mut self, records: impl Iterator<Item = (&Key, &Record)>) -> Result<u64> {
         let (mut call, now) = (self.call(&RESTORE, None), clock::now());
-        for (key, Record { version, until, kept_until, body }) in records {
+        for (key, Record { version, until, kept_until, body, .. }) in records {
             let (left, kept) = (millis_left(*until, now), millis_left(*kept_until, now));
             call.arg((key.to_string(), version.0, left, kept, serde_json::to_string(body)?));
         }
         self.run(&call).await
+    }
+
+    /// Forgets the reports that `host` sent under earlier names.
+    pub async fn rename(&mut self, host: &str) -> Result<()> {
+        self.run(self.call(&RENAME, None).arg(host)).await
     }
 
     /// The last report of each host, with its age.
