@@ -22,9 +22,9 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{Snapshot, pages::Pages, seats::Seats};
+use super::{Snapshot, connection_limit::ConnectionLimit, pages::Pages};
 
-/// For the request and the answer together. Prometheus gives up after as long.
+/// For the request and the answer together. It is also Prometheus's default timeout.
 const TIME_TO_SCRAPE: Duration = Duration::from_secs(10);
 const MAX_REQUEST: usize = 16 << 10;
 const BACKLOG: u32 = 1024;
@@ -33,7 +33,7 @@ const BACKLOG: u32 = 1024;
 pub struct Endpoint(watch::Sender<Option<Listening>>);
 
 struct Listening {
-    /// As it was given.
+    /// As configured, which may be with port 0.
     address: SocketAddr,
     listener: TcpListener,
 }
@@ -42,12 +42,13 @@ struct Listening {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Absent {
     Refuse,
-    /// At boot the filter starts before the network has its addresses.
+    /// Bind to it anyway. At boot the daemon starts before the network has its addresses.
     Await,
 }
 
 impl Endpoint {
-    /// Listens on `address` or nowhere, if `work` succeeds too. Otherwise stays where it was.
+    /// Moves to `address`, or closes if that is `None`, and then runs `work`. If either fails, it
+    /// moves back.
     pub fn move_along_with<T>(
         &self,
         address: Option<SocketAddr>,
@@ -68,7 +69,7 @@ impl Endpoint {
     }
 
     fn listen(&self, address: Option<SocketAddr>, absent: Absent) -> Result<()> {
-        // The old socket would be in the way of a wider address with the same port.
+        // Closed first, since 0.0.0.0:9464 cannot be bound while 127.0.0.1:9464 is.
         self.0.send_replace(None);
         let Some(address) = address else { return Ok(()) };
         let listener = match bind(address, Absent::Refuse) {
@@ -92,7 +93,7 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Answers requests from what `take` returns, for ever.
+    /// Serves requests for ever. `take` supplies the figures.
     pub fn serve<T, F>(&self, take: T) -> impl Future<Output = Result<()>> + use<T, F>
     where
         T: Fn() -> F + Send + Sync + 'static,
@@ -100,7 +101,7 @@ impl Endpoint {
     {
         let (mut listening, pages) = (self.0.subscribe(), Arc::new(Pages::new(take)));
         async move {
-            let (mut moves, mut seats) = (listening.clone(), Seats::default());
+            let (mut moves, mut limit) = (listening.clone(), ConnectionLimit::default());
             loop {
                 let accept = poll_fn(|context| match &*listening.borrow_and_update() {
                     Some(Listening { listener, .. }) => listener.poll_accept(context),
@@ -109,12 +110,12 @@ impl Endpoint {
                 tokio::select! {
                     moved = moves.changed() => moved?,
                     accepted = accept => match accepted {
-                        Ok((stream, peer)) => seats.take(peer.ip(), answer(stream, pages.clone())),
-                        // Out of descriptors, which the control socket reports.
+                        Ok((stream, peer)) => limit.spawn(peer.ip(), answer(stream, pages.clone())),
+                        // Out of file descriptors. The control socket logs that already.
                         Err(_) => sleep(Duration::from_millis(100)).await,
                     },
                 }
-                // Lets a connection be read before later ones compete for its seat.
+                // Lets the new connection be read before later ones can push it out.
                 yield_now().await;
             }
         }
@@ -129,7 +130,7 @@ fn bind(address: SocketAddr, absent: Absent) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// One request. What goes wrong is the client's affair, and would let it fill the log.
+/// Answers one request. Errors are not logged, since any client could fill the log with them.
 async fn answer<T, F>(stream: TcpStream, pages: Arc<Pages<T>>)
 where
     T: Fn() -> F,

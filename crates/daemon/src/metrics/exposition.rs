@@ -14,7 +14,7 @@ use ratelimit_policy::model::ListedRule;
 
 use super::series::{Series, Sum};
 
-/// What `stats` and `status` are made of, too.
+/// The same data that `stats` and `status` show.
 #[derive(Debug)]
 pub struct Snapshot {
     pub counters: Vec<Counter>,

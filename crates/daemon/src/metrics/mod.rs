@@ -1,9 +1,9 @@
 //! The Prometheus endpoint: `/metrics` and `/health` over HTTP.
 
+mod connection_limit;
 mod endpoint;
 mod exposition;
 mod pages;
-mod seats;
 mod series;
 
 pub use endpoint::{Absent, Endpoint};

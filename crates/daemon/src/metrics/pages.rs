@@ -1,4 +1,4 @@
-//! What each path answers.
+//! The answers to `/metrics` and `/health`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -57,8 +57,8 @@ impl<T: Fn() -> F, F: Future<Output = Result<Snapshot>>> Pages<T> {
         })
     }
 
-    /// Never older than the request. Those that wait together share one rendering, and however
-    /// many there are, renderings take at most half of the daemon's time.
+    /// The result is never older than the request. Requests that wait together share one
+    /// rendering, and a pause after each keeps scrapers from taking all of the daemon's time.
     async fn render(&self) -> Result<Arc<Rendered>> {
         let asked = Instant::now();
         let mut latest = self.latest.lock().await;
@@ -66,7 +66,7 @@ impl<T: Fn() -> F, F: Future<Output = Result<Snapshot>>> Pages<T> {
             if last.begun >= asked {
                 return Ok(last.clone());
             }
-            // A snapshot that was held up by a reload is no reason to pause for as long.
+            // Capped, since the last rendering may have been slow only for waiting on a reload.
             let pause = (last.ended - last.begun).min(LONGEST_PAUSE);
             if last.ended.elapsed() < pause {
                 sleep_until(last.ended + pause).await;
@@ -80,7 +80,7 @@ impl<T: Fn() -> F, F: Future<Output = Result<Snapshot>>> Pages<T> {
     }
 }
 
-/// Good exactly when `status` succeeds.
+/// 200 exactly when `status` succeeds.
 fn health(Snapshot { status, .. }: &Snapshot) -> (StatusCode, Bytes) {
     let code = match status.unprotected().next() {
         None => StatusCode::OK,

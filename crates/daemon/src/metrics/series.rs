@@ -10,7 +10,7 @@ use super::Snapshot;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Series<'a> {
     interface: &'a str,
-    /// Empty for packets that no rule judged, which no rule can be called.
+    /// Empty for packets that reached no rule. No rule has an empty name.
     rule: &'a str,
     outcome: Outcome,
 }
@@ -22,8 +22,8 @@ pub struct Sum {
 }
 
 impl<'a> Series<'a> {
-    /// Those that count anything, and at zero those that may: `rate()` misses whatever a series
-    /// has counted before it first appears.
+    /// Includes every series that the policy can cause, even at zero, because Prometheus's `rate()`
+    /// misses what a series counted before it first appeared.
     pub fn all(snapshot: &'a Snapshot) -> BTreeMap<Self, Sum> {
         let dry_run = snapshot.status.daemon.as_ref().is_some_and(|it| it.dry_run);
         let ruled = snapshot.rules.iter().flat_map(|rule| {
@@ -36,7 +36,7 @@ impl<'a> Series<'a> {
         });
         let mut all: BTreeMap<_, _> = expected.collect();
         for counter in &snapshot.counters {
-            // A removed rule's series stand still. Moving their counts would look like traffic.
+            // A removed rule keeps its series. Moving its counts to another would look like traffic.
             let rule = counter.rule_then_or_now().unwrap_or("");
             let series = Self { interface: &counter.interface, rule, outcome: counter.outcome };
             let sum = all.entry(series).or_default();
@@ -46,7 +46,7 @@ impl<'a> Series<'a> {
         all
     }
 
-    /// Whether its packets are also in another series, as dropped.
+    /// Whether another series also counts its packets, as dropped.
     pub fn overlaps(self) -> bool {
         matches!(self.outcome, Outcome::WouldDropToo(_))
     }
@@ -69,7 +69,7 @@ fn outcomes(reasons: impl IntoIterator<Item = Reason>, dry: bool) -> impl Iterat
     reasons.into_iter().map(drop).chain([Outcome::Passed])
 }
 
-/// Why the rule can drop a packet.
+/// The reasons for which the rule can drop a packet.
 fn reasons(rule: &ListedRule) -> impl Iterator<Item = Reason> + use<> {
     let (limits, own) = (rule.action == Action::Limit, rule.limits.source);
     let possible = [

@@ -36,7 +36,7 @@ fn split_prefix(unit: &str) -> (u64, &str) {
 /// The bytes in `number` of `unit`, or `None` if that is no unit of bits or bytes.
 fn bytes(number: Decimal, unit: &str) -> Result<Option<Decimal>> {
     let (factor, base) = split_prefix(unit);
-    // Whoever types no capitals at all, or nothing else, may mean either.
+    // In all capitals or all lower case, as in MBPS or mb, the case does not tell bits from bytes.
     if base == "BPS" || base == "b" && !unit.starts_with(char::is_uppercase) {
         bail!("{} may mean bits or bytes; write kbit or Mbit, or kB or MB", quoted(unit));
     }

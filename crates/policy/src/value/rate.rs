@@ -40,7 +40,7 @@ impl Rate {
         Self { count, period: SECOND }
     }
 
-    /// The fraction that this rate was typed as, if its period is no round one.
+    /// The rate with decimals, such as 2.5/s, if it was typed that way.
     fn as_fraction(&self) -> Option<String> {
         if self.period.subsec_nanos() == 0 || self.period <= SECOND {
             return None;
@@ -65,7 +65,7 @@ impl FromStr for Rate {
         let count = Decimal(amount.0.saturating_add(Decimal::ONE - 1))
             .count(MAX_COUNT)
             .with_context(|| format!("{shown} counts over 10^12 packets; use a shorter period"))?;
-        // 2.5/s is 3 in 1.2 s, not 5 in 2 s: the default burst stays one typed period's worth.
+        // 2.5/s becomes 3 in 1.2 s rather than 5 in 2 s, because the count is the default burst.
         let nanos = period.as_nanos() * u128::from(count.get()) * Decimal::ONE / amount.0;
         let period = Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX));
         ensure!(
@@ -86,7 +86,7 @@ fn amount_and_period(text: &str) -> Option<(Decimal, Duration)> {
     let lower = unit.to_ascii_lowercase();
     let (prefix, period) = match (lower.strip_suffix("pps"), period) {
         (Some(prefix), None) => (prefix, SECOND),
-        // "5m" may as well mean minutes.
+        // "5m" is refused, since it could mean minutes or millions.
         (None, None) if unit != "m" => (&*lower, SECOND),
         (None, Some(period)) if period.starts_with(|c: char| c.is_ascii_digit()) => {
             (&*lower, period.parse::<Span>().ok()?.0)

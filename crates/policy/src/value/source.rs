@@ -39,7 +39,7 @@ impl Source {
         }
     }
 
-    /// Refuses a huge network with host bits: "/24" cut short is a quarter of the internet.
+    /// Refuses a huge network with host bits. It is likely a truncated line: "/24" cut to "/2".
     pub(crate) fn checked(net: IpNet) -> Result<Self> {
         let short = net.prefix_len() < if net.addr().is_ipv4() { 8 } else { 16 };
         ensure!(
@@ -50,7 +50,7 @@ impl Source {
         Ok(net.into())
     }
 
-    /// Why `text` is no source.
+    /// The error for `text`, which does not parse.
     pub(crate) fn refusal(text: &str) -> Error {
         let (address, length) = text.split_once('/').unwrap_or((text, ""));
         let numeric = text.chars().all(|c| matches!(c, '0'..='9' | '.' | '/'));
@@ -72,7 +72,7 @@ impl Source {
 
 impl From<IpNet> for Source {
     fn from(net: IpNet) -> Self {
-        // Lists of bogons name ::ffff:0:0/96, and do not mean all of IPv4 by it.
+        // ::ffff:0:0/96 itself stays IPv6. Bogon lists include it, and do not mean all of IPv4.
         let net = match (net.addr().to_canonical(), net) {
             (IpAddr::V4(address), IpNet::V6(net)) if net.prefix_len() > 96 => {
                 Ipv4Net::new_assert(address, net.prefix_len() - 96).into()

@@ -34,7 +34,8 @@ impl FromStr for Span {
     }
 }
 
-/// Given the whole text, humantime reads "1 30m" as 130 minutes and panics on some huge sums.
+/// Parses each number and unit separately. Given the whole text, humantime would read "1 30m" as
+/// 130 minutes, and panic on some huge sums.
 fn sum_of_parts(text: &str) -> Option<Duration> {
     let mut parts =
         text.as_bytes().chunk_by(|a, b| !a.is_ascii_alphabetic() || b.is_ascii_alphabetic());

@@ -11,10 +11,10 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 pub use self::sink::{Drain, LeftOut};
 
-/// The target of lines that remote hosts can cause in any number.
+/// The log target for lines that packets cause. Remote hosts decide how many there are.
 pub const TRAFFIC: &str = "traffic";
 
-/// The log ends, with all its lines written, when the result is dropped.
+/// Dropping the result writes the queued lines and ends the log.
 pub fn start(json: bool) -> Drain {
     let (sink, drain) = sink::open();
     let layer = fmt::layer().with_ansi(false).with_writer(sink);
@@ -27,7 +27,7 @@ pub fn start(json: bool) -> Drain {
     drain
 }
 
-/// The start of a report that has many lines.
+/// The first lines of `report`, joined into one.
 pub fn one_line(report: &impl Display) -> String {
     const SHOWN: usize = 10;
     let text = format!("{report:#}");

@@ -1,4 +1,4 @@
-//! Takes lines to stderr at a bounded rate, without ever waiting for its reader.
+//! Writes lines to stderr at a limited rate. A slow reader loses lines, and never blocks the daemon.
 
 use std::{
     io::{self, Write},
@@ -18,7 +18,7 @@ use tracing_subscriber::fmt::MakeWriter;
 use super::TRAFFIC;
 
 const QUEUED_LINES: usize = 1024;
-/// In lines a second. Traffic has its own, so that it cannot crowd out who changed what.
+/// Lines a second. Traffic has a separate budget, so that a flood cannot hide other lines.
 const TRAFFIC_BUDGET: u32 = 10;
 const GENERAL_BUDGET: u32 = 200;
 
@@ -37,6 +37,7 @@ pub struct Drain {
     left_out: LeftOut,
 }
 
+/// Counts the lines that were over the budget or found the queue full.
 #[derive(Clone, Default)]
 pub struct LeftOut {
     count: Arc<AtomicU64>,
@@ -59,7 +60,7 @@ pub fn open() -> (Sink, Drain) {
     let (running, finished) = mpsc::channel();
     thread::spawn(move || {
         while let Ok(Some(line)) = lines.recv() {
-            // A closed stderr is no reason to stop protecting.
+            // The daemon keeps running if stderr is closed.
             io::stderr().write_all(&line).ok();
         }
         drop(running);
@@ -97,11 +98,11 @@ impl<'a> MakeWriter<'a> for Sink {
 }
 
 impl Write for Entry<'_> {
-    /// Is given one whole line.
+    /// Each call has one whole line.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let Sink { queue, left_out, .. } = self.sink;
-        let affordable = self.budget.lock().is_ok_and(|mut budget| budget.take(Instant::now()));
-        if !affordable || queue.try_send(Some(line.to_vec())).is_err() {
+        let in_budget = self.budget.lock().is_ok_and(|mut budget| budget.take(Instant::now()));
+        if !in_budget || queue.try_send(Some(line.to_vec())).is_err() {
             left_out.count.fetch_add(1, Ordering::Relaxed);
         }
         left_out.offered.notify_one();
