@@ -10,10 +10,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use ratelimit_policy::{
-    clock::Moment,
+    clock::{Clocks, Moment},
     config::FleetConfig,
     files::Draft,
-    store::{Clocks, require_version},
+    store::require_version,
 };
 use serde::{Deserialize, Serialize};
 use tracing::error;

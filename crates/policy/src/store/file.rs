@@ -8,11 +8,8 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{
-    Changes,
-    format::{self, Clocks},
-};
-use crate::files::Draft;
+use super::{Changes, format};
+use crate::{clock::Clocks, files::Draft};
 
 pub struct Store {
     path: PathBuf,

@@ -1,49 +1,16 @@
 //! The stored file: versioned JSON, with ends that survive a reboot.
 
-use std::time::SystemTime;
-
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Changes, Setting, Target, changes::LimitChange};
 use crate::{
-    clock,
-    clock::Moment,
+    clock::{Clocks, Moment},
     model::{Access, EntryKey},
     value::{Source, Tag},
 };
 
 const VERSION: u32 = 1;
-
-/// One moment on both clocks.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Clocks {
-    /// Monotonic times compare only within one boot.
-    pub boot_id: Option<String>,
-    pub monotonic_ns: u64,
-    pub unix_ns: u64,
-}
-
-impl Clocks {
-    pub fn now() -> Self {
-        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
-        Self {
-            boot_id: boot_id.ok().map(|id| id.trim().to_owned()),
-            monotonic_ns: clock::now().0,
-            unix_ns: clock::nanos(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
-        }
-    }
-
-    /// Carries `end` from the clocks of `saved` over to these.
-    pub fn translate(&self, end: u64, saved: &Self) -> Moment {
-        if self.boot_id.is_some() && self.boot_id == saved.boot_id {
-            return Moment(end);
-        }
-        let passed = self.unix_ns.saturating_sub(saved.unix_ns);
-        let left = end.saturating_sub(saved.monotonic_ns).saturating_sub(passed);
-        Moment(self.monotonic_ns.saturating_add(left))
-    }
-}
 
 #[derive(Deserialize)]
 struct Versioned {

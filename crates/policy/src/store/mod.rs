@@ -13,5 +13,5 @@ mod tests;
 pub use changes::Changes;
 pub(crate) use changes::bases;
 pub use file::{Opened, Store};
-pub use format::{Clocks, require_version};
+pub use format::require_version;
 pub use setting::{Setting, Target};

@@ -12,6 +12,7 @@ mod refusals;
 mod reload;
 mod ssh;
 mod stored;
+mod time_namespace;
 
 use ratelimit_tests::{Program, Testbed, Verdict};
 

@@ -4,16 +4,17 @@ use ratelimit_testing::assert_refused;
 
 use super::*;
 use crate::{
-    clock,
-    store::format::{Clocks, decode},
+    clock::{self, Clocks},
+    store::format::decode,
 };
 
 const VERSION_1: &str = include_str!("version-1.json");
 
 fn version_1_at(boot: &str, monotonic: u64, unix: u64) -> Changes {
     let (monotonic_ns, unix_ns) = (monotonic * SECOND, unix * SECOND);
-    decode(VERSION_1.as_bytes(), &Clocks { boot_id: Some(boot.into()), monotonic_ns, unix_ns })
-        .unwrap()
+    let (boot_id, namespace_offset_ns) = (Some(boot.into()), Some(0));
+    let now = Clocks { boot_id, monotonic_ns, unix_ns, namespace_offset_ns };
+    decode(VERSION_1.as_bytes(), &now).unwrap()
 }
 
 fn limiter_with_changes(now: Moment) -> Limiter {
