@@ -8,7 +8,7 @@ use std::{
 
 pub const BPF_FS: &str = "/sys/fs/bpf";
 pub const RUNTIME: &str = "/run/ratelimit";
-const STATE: &str = "/var/lib/ratelimit";
+pub const STATE: &str = "/var/lib/ratelimit";
 
 /// Interfaces' names in the BPF file system, which refuses dots. No interface has a colon.
 pub mod pin_name {
@@ -52,14 +52,19 @@ impl Instance {
         self.pins().join("links")
     }
 
+    /// The folder of all that outlasts a reboot.
+    pub fn state(&self) -> PathBuf {
+        Path::new(STATE).join(&self.0)
+    }
+
     /// What was set from the command line.
     pub fn changes(&self) -> PathBuf {
-        Path::new(STATE).join(&self.0).join("changes.json")
+        self.state().join("changes.json")
     }
 
     /// The folder of the last good copies of list files.
     pub fn list_copies(&self) -> PathBuf {
-        Path::new(STATE).join(&self.0).join("lists")
+        self.state().join("lists")
     }
 
     /// The gateways that the lists go on sparing while the host has none.
@@ -69,7 +74,7 @@ impl Instance {
 
     /// The folder of the fleet's last known entries.
     pub fn fleet(&self) -> PathBuf {
-        Path::new(STATE).join(&self.0).join("fleet")
+        self.state().join("fleet")
     }
 
     /// What to type to give `command` to this instance.

@@ -5,6 +5,7 @@ mod daemon;
 mod fleet;
 mod metrics;
 mod pcap;
+mod private_folders;
 
 pub use self::{
     control::InstanceLock,

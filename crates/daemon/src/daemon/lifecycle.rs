@@ -54,6 +54,7 @@ pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
     prerequisites::capabilities().require()?;
     let lock = InstanceLock::take(&launch.instance)?;
     let log = logging::start(json_log);
+    crate::private_folders::enforce(&launch.instance);
     let mounted = prerequisites::mount_bpf_file_system()?;
 
     let pins = Pins::of(&launch.instance);

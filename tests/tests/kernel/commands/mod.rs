@@ -8,6 +8,7 @@ mod fuzz;
 mod lifecycle;
 mod limits;
 mod lists;
+mod permissions;
 mod refusals;
 mod reload;
 mod ssh;
