@@ -1,7 +1,5 @@
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
-    ratelimit::cli::Cli::parse().run()
+    ratelimit::cli::Cli::from_arguments().run()
 }

@@ -13,7 +13,7 @@ use ratelimit_api::{
     capture::{Order, Selection},
     control::{Session, wrong_usage},
 };
-use ratelimit_policy::value::Span;
+use ratelimit_policy::value::{Span, printable};
 
 use super::{Context, output::remark};
 
@@ -56,7 +56,9 @@ impl Capture {
                 .truncate(true)
                 .mode(0o600)
                 .open(&self.file);
-            Box::new(file.with_context(|| format!("cannot write {}", self.file.display()))?)
+            Box::new(
+                file.with_context(|| format!("cannot write {}", printable(self.file.display())))?,
+            )
         };
         remark("Capturing dropped packets; Ctrl-C ends it");
         let captured = session.copy_to(sink, |_| ControlFlow::Continue(()))?;

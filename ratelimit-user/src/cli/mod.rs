@@ -88,6 +88,11 @@ struct Context {
 }
 
 impl Cli {
+    /// Exits after printing the help, the version or what is wrong with the arguments.
+    pub fn from_arguments() -> Self {
+        Self::try_parse().unwrap_or_else(|error| output::safe_usage_error(error).exit())
+    }
+
     pub fn run(self) -> ExitCode {
         let Self { command, instance, json } = self;
         let context = Context { client: Client::new(&instance), instance, output: Output { json } };

@@ -7,9 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result};
+use clap::error::{ContextKind, ContextValue};
 use itertools::Itertools;
 use ratelimit_api::control::WrongUsage;
-use ratelimit_policy::value::printable;
+use ratelimit_policy::value::{printable, printable_json};
 use serde::Serialize;
 
 use crate::render::Render;
@@ -38,7 +39,11 @@ impl Output {
     }
 
     pub fn render(&self, report: &(impl Render + Serialize)) -> Result<String> {
-        Ok(if self.json { serde_json::to_string(report)? } else { safe(&report.text()) })
+        Ok(if self.json {
+            printable_json(&serde_json::to_string(report)?)
+        } else {
+            safe(&report.text())
+        })
     }
 }
 
@@ -53,6 +58,23 @@ pub fn fail(error: &Error) -> ExitCode {
     if error.is::<WrongUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }
 
+/// Escapes the arguments that clap quotes in `error`.
+pub fn safe_usage_error(mut error: clap::Error) -> clap::Error {
+    use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
+    for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {
+        if let Some(ContextValue::String(text)) = error.get(kind)
+            && printable(text) != *text
+        {
+            error.insert(kind, ContextValue::String(printable(text)));
+            // Tips quote the argument again.
+            error.remove(Suggested);
+        }
+    }
+    error
+}
+
+/// Keeps the newlines and tabs that lay a report out. Text that may hold those itself, such as a
+/// path, must be escaped where it enters the report.
 fn safe(text: &impl Display) -> String {
     text.to_string().lines().map(|line| line.split('\t').map(printable).join("\t")).join("\n")
 }

@@ -6,15 +6,18 @@ use ratelimit_api::{
     capture::Captured,
     report::{Detached, LoadedConfig},
 };
-use ratelimit_policy::edit::{AccessOutcome, SetOutcome, UnsetOutcome};
+use ratelimit_policy::{
+    edit::{AccessOutcome, SetOutcome, UnsetOutcome},
+    value::printable,
+};
 
 use super::{Render, text};
 
 impl Render for LoadedConfig {
     fn render(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.config {
-            Some(path) if self.in_force => write!(f, "reloaded {}", path.display())?,
-            Some(path) => write!(f, "{} is valid", path.display())?,
+            Some(path) if self.in_force => write!(f, "reloaded {}", printable(path.display()))?,
+            Some(path) => write!(f, "{} is valid", printable(path.display()))?,
             None => write!(f, "reloaded the flags; there is no configuration file")?,
         }
         write!(f, "\nrules: {}", self.rules.join(", "))?;

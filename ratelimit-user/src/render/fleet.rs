@@ -25,7 +25,7 @@ impl Render for FleetReport {
         let cells = |it: &Verdicts| [it.passed, it.dropped, it.would_drop].map(cell).join("\t");
         let mut lines = vec!["HOST\tLAST SEEN\tFILTER\tPASSED\tDROPPED\tWOULD DROP".to_owned()];
         lines.extend(self.hosts.iter().map(|host| {
-            let [name, state] = [&host.report.name, &state(host)].map(|it| printable(it));
+            let [name, state] = [&host.report.name, &state(host)].map(printable);
             let age = text::seconds(host.last_seen_seconds as u64);
             format!("{name}\t{age} ago\t{state}\t{}", cells(&host.report.counters))
         }));

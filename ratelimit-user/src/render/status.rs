@@ -5,6 +5,7 @@ use std::fmt;
 use ratelimit_api::report::{
     DaemonStatus, FloodRow, InterfaceState, InterfaceStatus, Status, TableStatus,
 };
+use ratelimit_policy::value::printable;
 
 use super::{Render, text};
 
@@ -37,7 +38,8 @@ impl Render for Status {
         if let Some(DaemonStatus { pid, version, uptime_seconds, config, .. }) = &self.daemon {
             let uptime = text::seconds(*uptime_seconds);
             lines.push(format!("daemon\trunning for {uptime}, pid {pid}, version {version}"));
-            lines.extend(config.iter().map(|path| format!("config\t{}", path.display())));
+            lines
+                .extend(config.iter().map(|path| format!("config\t{}", printable(path.display()))));
         } else {
             lines.push("daemon\tnone answers".to_owned());
         }

@@ -1,14 +1,18 @@
-//! Tables, units and safe text.
+//! Tables and units.
 
 use std::{fmt, io::Write, time::Duration};
 
+use itertools::Itertools;
+use ratelimit_policy::value::printable;
 use tabwriter::TabWriter;
 use unit_prefix::NumberPrefix;
 
 /// Aligns lines whose cells are separated by tabs.
 pub fn table(lines: impl IntoIterator<Item = String>) -> String {
     let mut writer = TabWriter::new(Vec::new()).minwidth(0);
-    let aligned = (lines.into_iter().try_for_each(|line| writeln!(writer, "{line}")).ok())
+    // Escaped before it is aligned, since an escape is wider than what it stands for.
+    let write = |line: String| writeln!(writer, "{}", line.split('\t').map(printable).join("\t"));
+    let aligned = (lines.into_iter().try_for_each(write).ok())
         .and_then(|()| writer.into_inner().ok())
         .expect("writing to memory cannot fail");
     String::from_utf8_lossy(&aligned).lines().map(str::trim_end).collect::<Vec<_>>().join("\n")

@@ -17,7 +17,7 @@ use std::{fs::File, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
-use ratelimit_policy::value::Source;
+use ratelimit_policy::value::{Source, printable};
 
 use self::{
     file::{CaptureFile, Ending, Record},
@@ -57,7 +57,7 @@ pub struct Known {
 
 impl Recording {
     pub fn open(path: &Path, known: Known) -> Result<Self> {
-        let name = path.display().to_string();
+        let name = printable(path.display());
         let file = CaptureFile::open(path).with_context(|| format!("cannot read {name}"))?;
         let Known { host, mtu, local } = known;
         let mut recording = Self { file, name, host, host_from: HostFrom::Option, mtu };

@@ -5,6 +5,8 @@ use std::{env, fmt, path::PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use crate::value::printable;
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FleetConfig {
@@ -28,8 +30,9 @@ impl FleetConfig {
     /// Reads the password from `password_file` or `password_env`.
     pub fn password(&self) -> Result<Option<String>> {
         if let Some(path) = &self.password_file {
-            let text = crate::files::text::read(path, 64 << 10)
-                .with_context(|| format!("cannot read the password_file {}", path.display()))?;
+            let text = crate::files::text::read(path, 64 << 10).with_context(|| {
+                format!("cannot read the password_file {}", printable(path.display()))
+            })?;
             return Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()));
         }
         // The error of `var` would show the value.

@@ -19,7 +19,7 @@ pub use fleet::{FleetConfig, FleetUrl};
 use crate::{
     files,
     model::{Access, Action, EntryKey, Limit, Origin, Override, Rule},
-    value::{Mode, Source, quoted},
+    value::{Mode, Source, printable, quoted},
 };
 
 /// Read if it exists and no other file is named.
@@ -81,8 +81,9 @@ impl Config {
         if named.is_none() && matches!(path.try_exists(), Ok(false)) {
             return Self::from_flags(flags);
         }
-        let text = files::text::read(path, MAX_BYTES)
-            .with_context(|| format!("cannot read the configuration {}", path.display()))?;
+        let text = files::text::read(path, MAX_BYTES).with_context(|| {
+            format!("cannot read the configuration {}", printable(path.display()))
+        })?;
         Self::parse(&text, &std::path::absolute(path)?, flags)
     }
 

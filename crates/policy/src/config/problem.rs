@@ -5,6 +5,8 @@ use std::{fmt::Display, ops::Range, path::Path};
 use anyhow::{Error, anyhow};
 use toml::Spanned;
 
+use crate::value::printable;
+
 pub type Checked<T> = Result<T, Problem>;
 
 pub struct Problem {
@@ -37,12 +39,12 @@ impl Problem {
         let before = &text[..text.floor_char_boundary(span.start)];
         let start = before.rfind('\n').map_or(0, |end| end + 1);
         let line = text[start..].lines().next().unwrap_or_default().trim_ascii();
-        let place = format!("{}:{}", path.display(), before.matches('\n').count() + 1);
-        let message = printable(&self.message, 500);
+        let place = format!("{}:{}", printable(path.display()), before.matches('\n').count() + 1);
+        let message = excerpt(&self.message, 500);
         if may_hold_password(&text[..start], line) {
             return anyhow!("{place}: {}", without_values(&message));
         }
-        anyhow!("{place}: {message}{}\n    {}", hint(&message, line), printable(line, 160))
+        anyhow!("{place}: {message}{}\n    {}", hint(&message, line), excerpt(line, 160))
     }
 }
 
@@ -85,6 +87,6 @@ fn without_values(message: &str) -> String {
     }
 }
 
-fn printable(text: &str, max: usize) -> String {
+fn excerpt(text: &str, max: usize) -> String {
     text.chars().take(max).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -18,6 +18,7 @@ use crate::{
     files,
     files::Draft,
     model::{Access, AddressSet, HostFacts, Lists},
+    value::printable,
 };
 
 /// Why the lists are read. The paths name the directory of the last good copies.
@@ -178,5 +179,6 @@ impl Loader<'_> {
 }
 
 fn open(path: &Path) -> Result<File> {
-    files::text::open(path, MAX_BYTES).with_context(|| format!("cannot read {}", path.display()))
+    files::text::open(path, MAX_BYTES)
+        .with_context(|| format!("cannot read {}", printable(path.display())))
 }

@@ -14,7 +14,7 @@ use super::{
     ipset,
     line::{Line, Parser},
 };
-use crate::{files, model::AddressSet};
+use crate::{files, model::AddressSet, value::printable};
 
 /// In all lists together.
 pub const MAX_ENTRIES: usize = 5_000_000;
@@ -40,7 +40,9 @@ pub fn read(bytes: impl Read, path: &Path, guard: Option<&Guard>, room: usize) -
     let mut reader = Reader { guard, room, ..Reader::default() };
     match reader.take_all(BufReader::with_capacity(MAX_LINE, files::text::decode(bytes))) {
         Ok(()) => Ok(reader.finish()),
-        Err(cause) => Err(anyhow!("{}:{}: {cause:#}", path.display(), reader.line.max(1))),
+        Err(cause) => {
+            Err(anyhow!("{}:{}: {cause:#}", printable(path.display()), reader.line.max(1)))
+        }
     }
 }
 

@@ -7,6 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use crate::value::printable;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum ListRole {
@@ -56,7 +58,7 @@ impl ListReport {
 
     /// The file's path, or the key in the configuration.
     pub fn name(&self) -> String {
-        self.file.as_ref().map_or("sources".to_owned(), |file| file.display().to_string())
+        self.file.as_ref().map_or("sources".to_owned(), |file| printable(file.display()))
     }
 }
 

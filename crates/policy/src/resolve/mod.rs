@@ -11,7 +11,7 @@ use crate::{
         Origin, OwnAddresses, Policy,
     },
     store::Changes,
-    value::Source,
+    value::{Source, printable},
 };
 
 #[derive(Clone, Copy)]
@@ -102,7 +102,7 @@ impl Inputs<'_> {
 fn conditions(config: &RuleConfig) -> String {
     let mut conditions = config.rule.matches.conditions();
     let mut add = |what: &str, sources: &[Source], files: &[std::path::PathBuf]| {
-        let files = files.iter().map(|file| file.display().to_string());
+        let files = files.iter().map(|file| printable(file.display()));
         let all: Vec<_> = sources.iter().map(Source::to_string).chain(files).collect();
         conditions.push(format!("{what} {}", all.join(",")));
     };

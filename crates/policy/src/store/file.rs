@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{Changes, format};
-use crate::{clock::Clocks, files::Draft};
+use crate::{clock::Clocks, files::Draft, value::printable};
 
 pub struct Store {
     path: PathBuf,
@@ -46,7 +46,7 @@ impl Store {
             Ok(kept) => format!("it is kept as {}", kept.display()),
             Err(error) => format!("it stays, as it cannot be moved: {error}"),
         };
-        let path = path.display();
+        let (path, cause) = (path.display(), printable(cause));
         let damage = format!("the changes stored in {path} are not in force ({cause}); {fate}");
         Opened { store, changes: Changes::default(), damage: Some(damage) }
     }

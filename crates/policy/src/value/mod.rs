@@ -3,6 +3,7 @@
 
 mod bytes;
 mod choice;
+mod escape;
 mod name;
 mod number;
 mod ports;
@@ -15,9 +16,10 @@ mod text;
 
 pub use bytes::{Bandwidth, ByteSize};
 pub use choice::{Algorithm, Mode};
+pub use escape::{printable, printable_json, quoted};
 pub use name::{RuleName, Tag};
 pub use ports::Ports;
 pub use rate::{Burst, Rate};
 pub use source::Source;
 pub use span::Span;
-pub use text::{TextVisitor, printable, quoted, serde_as_text};
+pub use text::{TextVisitor, serde_as_text};

@@ -175,8 +175,3 @@ proptest! {
         prop_assert_eq!(rate.period.as_nanos(), exact);
     }
 }
-
-#[test]
-fn control_characters_are_spelt_out() {
-    assert_eq!(super::printable("a\x1b[2J\n\u{9b}é"), r"a\u{1b}[2J\n\u{9b}é");
-}

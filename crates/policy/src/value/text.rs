@@ -1,16 +1,8 @@
-//! Values as text in files, requests and messages.
+//! Reads and writes values as strings in TOML and JSON.
 
 use std::{fmt, marker::PhantomData, str::FromStr};
 
 use serde::de;
-
-/// The start of `text`, quoted and escaped so that it is safe on a terminal and in a log.
-pub fn quoted(text: &str) -> String {
-    match text.char_indices().nth(70) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
-    }
-}
 
 /// Implements `Serialize` through `Display`, and `Deserialize` through `FromStr`.
 #[macro_export]
@@ -62,11 +54,4 @@ impl<T: FromStr<Err = anyhow::Error>> de::Visitor<'_> for TextVisitor<T> {
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
         self.visit_str(&number.to_string())
     }
-}
-
-/// Spells out the control characters, so that text from outside cannot steer a terminal or forge
-/// a line of the log.
-pub fn printable(line: &str) -> String {
-    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    line.chars().map(spell).collect()
 }

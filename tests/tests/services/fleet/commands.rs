@@ -160,6 +160,24 @@ fn a_fleet_follows_a_host_name_that_is_set_after_the_start() {
 }
 
 #[test]
+fn text_from_the_fleet_is_shown_escaped() {
+    const TEXT: &str = "a\u{2028}\u{202e}MARK";
+    let mut redis = server("");
+    let [a, b] = [TEXT, "b"].map(|name| Member::joined(&mut redis, name));
+    let tagged = Outcome::of(a.bed.limiter().command("deny 203.0.113.1 --fleet --tag").arg(TEXT));
+    assert_eq!(tagged.code, 0);
+    a.delivered("203.0.113.2", 53, 10);
+    b.wait_dropped("203.0.113.2");
+    assert_eq!(b.list()["entries"][0]["tag"], TEXT);
+    eventually("both hosts", || b.bed.ok("status --fleet").contains("2 of 2 online"));
+    for command in ["list", "explain 203.0.113.1", "explain 203.0.113.2", "status --fleet"] {
+        for text in [b.bed.ok(command), b.bed.ok(&format!("{command} --json"))] {
+            assert!(text.contains("MARK") && !text.contains(['\u{2028}', '\u{202e}']), "{text:?}");
+        }
+    }
+}
+
+#[test]
 fn a_reload_joins_and_leaves_a_fleet() {
     let (_redis, [a, b, _]) = fleet();
     a.bed.ok("deny 203.0.113.7 --fleet");

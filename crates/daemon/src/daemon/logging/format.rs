@@ -3,7 +3,6 @@
 use std::{env, fmt, io, time::SystemTime};
 
 use nix::sys::stat::fstat;
-use ratelimit_policy::value::printable;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::{
     fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
@@ -43,8 +42,7 @@ where
                 humantime::format_rfc3339_millis(SystemTime::now())
             )?,
         }
-        let mut fields = String::new();
-        context.format_fields(Writer::new(&mut fields), event)?;
-        writeln!(writer, "{}", printable(&fields))
+        context.format_fields(writer.by_ref(), event)?;
+        writeln!(writer)
     }
 }

@@ -6,6 +6,7 @@ mod sink;
 use std::fmt::Display;
 
 use itertools::Itertools;
+use ratelimit_policy::value::{printable, printable_json};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -16,7 +17,7 @@ pub const TRAFFIC: &str = "traffic";
 
 /// Dropping the result writes the queued lines and ends the log.
 pub fn start(json: bool) -> Drain {
-    let (sink, drain) = sink::open();
+    let (sink, drain) = sink::open(if json { printable_json } else { |line| printable(line) });
     let layer = fmt::layer().with_ansi(false).with_writer(sink);
     let layer = match json {
         true => layer.json().flatten_event(true).with_target(false).boxed(),

@@ -23,15 +23,16 @@ const TRAFFIC_BUDGET: u32 = 10;
 const GENERAL_BUDGET: u32 = 200;
 
 pub struct Sink {
+    escape: fn(&str) -> String,
     /// `None` ends the log.
-    queue: SyncSender<Option<Vec<u8>>>,
+    queue: SyncSender<Option<String>>,
     traffic: Mutex<Budget>,
     general: Mutex<Budget>,
     left_out: LeftOut,
 }
 
 pub struct Drain {
-    queue: SyncSender<Option<Vec<u8>>>,
+    queue: SyncSender<Option<String>>,
     /// Disconnects when the writer has finished.
     finished: Receiver<()>,
     left_out: LeftOut,
@@ -55,13 +56,14 @@ pub struct Entry<'a> {
     budget: &'a Mutex<Budget>,
 }
 
-pub fn open() -> (Sink, Drain) {
-    let (queue, lines) = mpsc::sync_channel::<Option<Vec<u8>>>(QUEUED_LINES);
+/// Each line goes through `escape`, without its newline.
+pub fn open(escape: fn(&str) -> String) -> (Sink, Drain) {
+    let (queue, lines) = mpsc::sync_channel::<Option<String>>(QUEUED_LINES);
     let (running, finished) = mpsc::channel();
     thread::spawn(move || {
         while let Ok(Some(line)) = lines.recv() {
             // The daemon keeps running if stderr is closed.
-            io::stderr().write_all(&line).ok();
+            io::stderr().write_all(line.as_bytes()).ok();
         }
         drop(running);
     });
@@ -69,7 +71,7 @@ pub fn open() -> (Sink, Drain) {
     let drain = Drain { queue: queue.clone(), finished, left_out: left_out.clone() };
     let [traffic, general] = [TRAFFIC_BUDGET, GENERAL_BUDGET]
         .map(|each_second| Mutex::new(Budget { each_second, since: Instant::now(), used: 0 }));
-    (Sink { queue, traffic, general, left_out }, drain)
+    (Sink { escape, queue, traffic, general, left_out }, drain)
 }
 
 impl Budget {
@@ -100,9 +102,10 @@ impl<'a> MakeWriter<'a> for Sink {
 impl Write for Entry<'_> {
     /// Each call has one whole line.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let Sink { queue, left_out, .. } = self.sink;
+        let Sink { escape, queue, left_out, .. } = self.sink;
         let in_budget = self.budget.lock().is_ok_and(|mut budget| budget.take(Instant::now()));
-        if !in_budget || queue.try_send(Some(line.to_vec())).is_err() {
+        let escaped = || escape(&String::from_utf8_lossy(line.trim_ascii_end())) + "\n";
+        if !in_budget || queue.try_send(Some(escaped())).is_err() {
             left_out.count.fetch_add(1, Ordering::Relaxed);
         }
         left_out.offered.notify_one();

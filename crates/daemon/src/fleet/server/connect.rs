@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
-use ratelimit_policy::{config::FleetConfig, files};
+use ratelimit_policy::{config::FleetConfig, files, value::printable};
 use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo,
     ProtocolVersion, RedisError, TlsCertificates,
@@ -48,7 +48,7 @@ impl Server {
 
 fn client(info: ConnectionInfo, config: &FleetConfig) -> Result<Client> {
     let Some(path) = &config.ca_file else { return Ok(Client::open(info)?) };
-    let failed = || format!("cannot use the ca_file {}", path.display());
+    let failed = || format!("cannot use the ca_file {}", printable(path.display()));
     let root_cert = Some(files::text::read(path, 16 << 20).with_context(failed)?.into_bytes());
     Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert })
         .with_context(failed)
@@ -70,7 +70,7 @@ pub(super) fn without_password(error: &RedisError, password: Option<&str>) -> an
         _ if error.code() == Some("NOAUTH") => {
             anyhow!("it needs a password; give password_file or password_env in [fleet]")
         }
-        Some(password) => anyhow!(error.to_string().replace(password, "...")),
-        None => anyhow!(error.to_string()),
+        Some(password) => anyhow!(printable(error.to_string().replace(password, "..."))),
+        None => anyhow!(printable(error)),
     }
 }
