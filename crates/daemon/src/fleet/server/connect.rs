@@ -24,7 +24,9 @@ impl Server {
             "the url is not valid; in a password, write any of / ? # % as %2F %3F %23 %25",
         )?;
         // With RESP3 one connection carries both requests and change notifications.
-        let mut settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        // The documented ACL does not allow CLIENT SETINFO, and the server would log each refusal.
+        let mut settings = settings.set_skip_set_lib_name();
         if let Some(password) = config.password()? {
             settings = settings.set_password(password);
         }
