@@ -43,3 +43,12 @@ pub fn ip(address: &str) -> std::net::IpAddr {
 pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
     wait_until(what, || Ok(done())).unwrap();
 }
+
+/// How many different limits the filter has room for.
+pub const MAX_LIMITS: u32 = 8191;
+
+/// `[[override]]` tables for sources in 11.0.0.0/8, each with a different limit.
+pub fn different_overrides(count: u32) -> String {
+    let source = |n| std::net::Ipv4Addr::from(11 << 24 | n);
+    (1..=count).map(|n| format!("[[override]]\nsource = '{}'\nrate = {n}\n", source(n))).collect()
+}

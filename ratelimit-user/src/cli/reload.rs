@@ -1,4 +1,4 @@
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use ratelimit_api::{
     control::Request,
@@ -25,6 +25,11 @@ impl Reload {
         {
             bail!("the new policy is in force, but not on {failed}");
         }
+        ensure!(
+            loaded.problems.is_empty(),
+            "the new policy is in force, but {}",
+            loaded.problems.join("; and ")
+        );
         Ok(())
     }
 }

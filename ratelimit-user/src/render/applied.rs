@@ -26,7 +26,8 @@ impl Render for LoadedConfig {
         }
         self.lists.iter().try_for_each(|list| write!(f, "\n{list}"))?;
         self.interfaces.iter().try_for_each(|interface| write!(f, "\n{interface}"))?;
-        self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))
+        self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))?;
+        self.ignored.iter().try_for_each(|what| write!(f, "\nnot in force: {what}"))
     }
 }
 

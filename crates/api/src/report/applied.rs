@@ -17,6 +17,12 @@ pub struct LoadedConfig {
     pub lists: Vec<ListReport>,
     pub interfaces: Vec<InterfaceStatus>,
     pub notes: Vec<String>,
+    /// Stored or fleet settings that are not in force, each with the reason.
+    #[serde(default)]
+    pub ignored: Vec<String>,
+    /// What failed after the new policy was put in force.
+    #[serde(default)]
+    pub problems: Vec<String>,
 }
 
 impl LoadedConfig {
@@ -29,6 +35,8 @@ impl LoadedConfig {
             lists,
             interfaces: Vec::new(),
             notes: Vec::new(),
+            ignored: Vec::new(),
+            problems: Vec::new(),
         }
     }
 }

@@ -69,10 +69,10 @@ impl Socket {
         F: Future<Output = ()> + Send,
     {
         let (listener, group) = (self.listener.clone(), self.group.subscribe());
-        let seats = Arc::new(Semaphore::new(MAX_CLIENTS));
+        let permits = Arc::new(Semaphore::new(MAX_CLIENTS));
         async move {
             loop {
-                let seat = seats.clone().acquire_owned().await?;
+                let permit = permits.clone().acquire_owned().await?;
                 let stream = match listener.accept().await {
                     Ok((stream, _)) => stream,
                     Err(error) => {
@@ -92,7 +92,7 @@ impl Socket {
                             Err(error) => connection.finish(Err(error)).await,
                         },
                     }
-                    drop(seat);
+                    drop(permit);
                 });
             }
         }

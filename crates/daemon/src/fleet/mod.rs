@@ -17,5 +17,4 @@ mod view;
 mod worker;
 
 pub use link::{Link, Remote};
-pub use record::Edit;
 pub use view::{BanChanges, View, edits};

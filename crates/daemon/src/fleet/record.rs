@@ -65,12 +65,6 @@ pub struct Edit {
     pub body: Body,
 }
 
-impl Edit {
-    pub fn sets_limit(&self) -> bool {
-        matches!(self.body, Body::Limit(_))
-    }
-}
-
 /// One moment on the server's clock and on this host's, to convert expiries between the two.
 #[derive(Clone, Copy)]
 pub struct Timing {

@@ -12,7 +12,7 @@ use ratelimit_testing::parsed;
 use super::{
     cache::Cache,
     outbox::{BANS_PER_SECOND, MAX_SHARED_BANS, MAX_WAITING, Outbox},
-    record::{Body, Key, Record, SharedBan, Timing, Version},
+    record::{Body, Edit, Key, Record, SharedBan, Timing, Version},
     replica::{Replica, SyncState},
     *,
 };

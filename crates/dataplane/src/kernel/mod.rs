@@ -1,5 +1,6 @@
 //! Owns the maps and programs. Nothing else in the daemon touches them.
 
+mod blocks;
 mod filter;
 mod mapped;
 mod maps;
@@ -18,6 +19,7 @@ mod tap;
 pub use ratelimit_common::outcome::{Outcome, Reason};
 
 pub use self::{
+    blocks::Block,
     filter::{Filter, Options},
     program::{Framing, Program},
     publish::{LoadedLists, Prepared},

@@ -1,6 +1,6 @@
 //! Puts a policy in force: all that can fail first, then one store that switches every packet.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::maps::MapData;
@@ -11,17 +11,13 @@ use ratelimit_common::{
     policy::{Generation, RuleSlot},
     state::{RuleState, SourceKey, State, Tier},
 };
-use ratelimit_policy::{
-    clock,
-    model::{Access, Lists, Policy},
-};
+use ratelimit_policy::model::{Lists, Policy};
 
 use super::{
     Filter,
     filter::random,
     mapped::Mapped,
     maps::{create_inner, set_inner},
-    read::Listing,
     rule_slots::RuleNames,
     table::Table,
 };
@@ -56,30 +52,23 @@ impl LoadedLists {
 }
 
 pub struct Prepared {
-    compiled: Compiled,
-    next: InForce,
-}
-
-impl Prepared {
-    /// What `allow` and `deny`, from any input, would say about `address`.
-    pub fn listed(&self, address: IpAddr) -> Result<Option<Access>> {
-        Ok(Listing::of(address, &self.compiled.bank, &self.next)?.access(clock::now()))
-    }
+    pub(super) compiled: Compiled,
+    pub(super) next: InForce,
 }
 
 impl Filter {
     /// `None` keeps the lists that are loaded. Changes no verdict.
     pub fn prepare(&mut self, policy: &Policy, lists: Option<&Lists>) -> Result<Prepared> {
-        self.prepare_loaded(policy, lists.map(LoadedLists::new).transpose()?)
+        self.prepare_loaded(policy, lists.map(LoadedLists::new).transpose()?.map(Arc::new))
     }
 
     pub fn prepare_loaded(
         &mut self,
         policy: &Policy,
-        lists: Option<LoadedLists>,
+        lists: Option<Arc<LoadedLists>>,
     ) -> Result<Prepared> {
         let lists = match lists {
-            Some(lists) => Arc::new(lists),
+            Some(lists) => lists,
             None => self.in_force.as_ref().context("no lists are loaded")?.lists.clone(),
         };
         let ids = self.slots.plan(policy, self.bank())?;
@@ -100,6 +89,7 @@ impl Filter {
         })
     }
 
+    /// An error means that the old policy is still in force.
     pub fn apply(&mut self, Prepared { compiled, next }: Prepared) -> Result<()> {
         let Compiled { mut bank, flags, own_ports, .. } = compiled;
         let old_lists_slot = self.bank().lists_slot;
@@ -133,8 +123,9 @@ impl Filter {
         let in_force = self.in_force.insert(next);
         if new_lists && old_lists_slot.is_for_lists() {
             // The old lists can go once no packet is left that started under them.
-            set_inner(tables, bank.entries_slot.0, Some(&in_force.entries))?;
-            set_inner(tables, old_lists_slot.0, None)?;
+            set_inner(tables, bank.entries_slot.0, Some(&in_force.entries))
+                .and_then(|()| set_inner(tables, old_lists_slot.0, None))
+                .unwrap_or_else(|cause| tracing::warn!("cannot free the old lists: {cause:#}"));
         }
         Ok(())
     }

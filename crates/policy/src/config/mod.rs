@@ -84,6 +84,12 @@ impl Config {
         let text = files::text::read(path, MAX_BYTES).with_context(|| {
             format!("cannot read the configuration {}", printable(path.display()))
         })?;
+        // A full disk or a failed template leaves such a file, and it would remove all protection.
+        ensure!(
+            !text.trim().is_empty(),
+            "the configuration {} is empty; if that is meant, put a comment in it",
+            printable(path.display())
+        );
         Self::parse(&text, &std::path::absolute(path)?, flags)
     }
 

@@ -11,11 +11,15 @@ use crate::{
     clock,
     clock::Moment,
     config::Config,
-    model::{Access, EntryKey, MAX_ENTRIES},
+    model::{Access, EntryKey},
     resolve::Layered,
-    store::{Changes, Setting, Target, bases},
+    store::{Changes, Setting, Target, bases, check_count},
     value::{Source, Span},
 };
+
+/// A full store must not refuse the `allow` that ends a lock-out. This many are taken beyond its
+/// limit, and are kept in memory until there is room.
+const ALLOW_RESERVE: usize = 50_000;
 
 impl SetRequest {
     pub fn target(&self) -> Result<Target> {
@@ -52,7 +56,7 @@ impl Changes {
             .map(|rest| format!("the earlier temporary {rest} now ends at the same time"));
         let base = bases(config).remove(&target).unwrap_or_default();
         next.put_setting(target.clone(), setting, until, base);
-        check_room(next.count())?;
+        next.check_size()?;
 
         let before = Layered::new(config, fleet, self, now);
         let after = Layered::new(config, fleet, &next, now);
@@ -83,7 +87,9 @@ impl Changes {
         let keys = sources.iter().map(|&source| EntryKey { source, access, tag: tag.clone() });
         let keys: BTreeSet<_> = keys.collect();
         self.forget_ended(now);
-        check_room(self.count() + keys.iter().filter(|k| !self.entries.contains_key(k)).count())?;
+        let new = keys.iter().filter(|key| !self.entries.contains_key(key)).count();
+        let reserve = if access == Access::Allow { ALLOW_RESERVE } else { 0 };
+        check_count((self.count() + new).saturating_sub(reserve))?;
         keys.into_iter().for_each(|key| self.put_entry(key, end(duration, now)));
         let notes = match access {
             Access::Allow => Vec::new(),
@@ -110,14 +116,6 @@ impl Changes {
 
 fn end(duration: Option<Span>, now: Moment) -> Moment {
     duration.map_or(Moment::NEVER, |span| Moment(now.0.saturating_add(clock::nanos(span.0))))
-}
-
-fn check_room(count: usize) -> Result<()> {
-    ensure!(
-        count <= MAX_ENTRIES,
-        "at most {MAX_ENTRIES} entries can be set; unset some, or put them in a list file"
-    );
-    Ok(())
 }
 
 fn scope(target: &Target) -> String {

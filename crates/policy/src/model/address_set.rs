@@ -55,7 +55,13 @@ impl AddressRange {
 
 impl From<Source> for AddressRange {
     fn from(source: Source) -> Self {
-        match source.net() {
+        source.net().into()
+    }
+}
+
+impl From<IpNet> for AddressRange {
+    fn from(network: IpNet) -> Self {
+        match network {
             IpNet::V4(net) => Self::V4(net.network().into(), net.broadcast().into()),
             IpNet::V6(net) => Self::V6(net.network().into(), net.broadcast().into()),
         }
@@ -95,9 +101,13 @@ impl AddressSet {
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
-        match address.to_canonical() {
-            IpAddr::V4(address) => contains(&self.ipv4, address.into()),
-            IpAddr::V6(address) => contains(&self.ipv6, address.into()),
+        self.overlaps(IpNet::from(address.to_canonical()).into())
+    }
+
+    pub fn overlaps(&self, range: AddressRange) -> bool {
+        match range {
+            AddressRange::V4(first, last) => overlaps(&self.ipv4, first, last),
+            AddressRange::V6(first, last) => overlaps(&self.ipv6, first, last),
         }
     }
 
@@ -138,9 +148,9 @@ fn normalize<A: Address>(ranges: &mut Vec<(A, A)>) {
     ranges.shrink_to_fit();
 }
 
-fn contains<A: Address>(ranges: &[(A, A)], address: A) -> bool {
-    let position = ranges.partition_point(|range| range.1 < address);
-    ranges.get(position).is_some_and(|range| range.0 <= address)
+fn overlaps<A: Address>(ranges: &[(A, A)], first: A, last: A) -> bool {
+    let position = ranges.partition_point(|range| range.1 < first);
+    ranges.get(position).is_some_and(|range| range.0 <= last)
 }
 
 fn difference<A: Address>(ranges: &[(A, A)], holes: &[(A, A)]) -> Vec<(A, A)> {

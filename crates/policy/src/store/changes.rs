@@ -2,8 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use anyhow::{Result, ensure};
+
 use super::{Setting, Target};
-use crate::{clock::Moment, config::Config, model::EntryKey};
+use crate::{
+    clock::Moment,
+    config::Config,
+    model::{EntryKey, MAX_ENTRIES},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Changes {
@@ -116,6 +122,11 @@ impl Changes {
             || self.entries.values().any(|until| *until != Moment::NEVER)
     }
 
+    /// Fails if there are more than [`MAX_ENTRIES`].
+    pub fn check_size(&self) -> Result<()> {
+        check_count(self.count())
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.limits.len() + self.entries.len()
     }
@@ -132,4 +143,12 @@ pub(crate) fn bases(config: &Config) -> HashMap<Target, Setting> {
         (Target::Source { source: entry.source.into(), rule }, setting)
     });
     rules.chain(overrides).collect()
+}
+
+pub(crate) fn check_count(count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_ENTRIES,
+        "at most {MAX_ENTRIES} entries can be set; unset some, or put them in a list file"
+    );
+    Ok(())
 }

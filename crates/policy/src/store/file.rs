@@ -53,6 +53,7 @@ impl Store {
 
     /// Returns once `changes` are on the disk.
     pub fn save(&mut self, changes: &Changes) -> Result<()> {
+        changes.check_size()?;
         self.write(changes).with_context(|| {
             format!("cannot store the change in {}; is the disk full?", self.path.display())
         })

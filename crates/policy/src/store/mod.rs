@@ -1,7 +1,4 @@
 //! What was set from the command line, and the file that keeps it.
-//!
-//! To run a command: clone the [`Changes`], apply the command to the clone, [`Store::save`] it,
-//! and only then put it in force. A command that fails changes nothing that is in force.
 
 mod changes;
 mod file;
@@ -11,7 +8,7 @@ mod setting;
 mod tests;
 
 pub use changes::Changes;
-pub(crate) use changes::bases;
+pub(crate) use changes::{bases, check_count};
 pub use file::{Opened, Store};
 pub use format::require_version;
 pub use setting::{Setting, Target};

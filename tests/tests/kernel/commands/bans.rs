@@ -62,3 +62,23 @@ fn the_hosts_gateways_are_never_banned() {
         assert_eq!(volleys(&bed, [&gateway, &client]), [VOLLEY, 0]);
     }
 }
+
+#[test]
+fn one_unset_lifts_thousands_of_bans_and_no_others() {
+    let bed = Testbed::new();
+    let ban = "ban = { after = 1, within = '1h', for = '1h' }";
+    let _daemon = bed.start_with_config(&format!("[default]\nrate = '1/hour'\n{ban}"));
+    let sources: Vec<_> = (0..=16_000).map(|n| format!("10.0.{}.{}", n / 256, n % 256)).collect();
+    let frames = sources.iter().flat_map(|source| vec![bed.udp(source).frame().unwrap(); 3]);
+    bed.verdicts(&Vec::from_iter(frames));
+    assert_eq!(bed.json("status")["table"]["bans"], sources.len());
+
+    let outcome = bed.json(&format!("unset {}", sources[1..].join(" ")));
+    assert_eq!(outcome["removed"].as_array().unwrap().len(), sources.len() - 1);
+    assert_eq!(outcome["missing"], serde_json::json!([]));
+    let bans = bed.json("list")["bans"].take();
+    assert_eq!(
+        Vec::from_iter(bans.as_array().unwrap().iter().map(|it| &it["source"])),
+        [&sources[0]]
+    );
+}

@@ -108,7 +108,7 @@ fn only_root_and_the_configured_group_may_use_the_socket() {
     assert_eq!(volleys(&bed, [FLOODER]), [3]);
     assert_eq!([deny(NOBODY, &[]).code, deny(STRANGER, &[NOBODY]).code], [0, 0]);
 
-    bed.write_config("");
+    bed.write_config("# Nothing.");
     bed.ok("reload");
     assert_refused(&deny(NOBODY, &[]), &["permission denied"]);
 }

@@ -1,8 +1,9 @@
 //! A reload is all or nothing.
 
+use nix::mount::{MsFlags, mount};
 use ratelimit_tests::{Counters, Limiter, Signal, Testbed, eventually, repeat_during};
 
-use super::{FLOODER, OTHER, attached, runs, volleys};
+use super::{FLOODER, OTHER, VOLLEY, assert_says, attached, runs, volleys};
 
 /// Both drop the flooder and pass DNS from the other, each by other means. The lists or ports of
 /// one with the rules of the other would get one of them wrong.
@@ -98,4 +99,47 @@ fn a_file_that_has_gone_is_not_taken_for_an_empty_one() {
     bed.server.run(|| Ok(std::fs::remove_file(Limiter::CONFIG)?)).unwrap();
     bed.run("reload").assert_fails(1, &[Limiter::CONFIG, "No such file"]);
     assert_eq!(volleys(&bed, [FLOODER]), [4]);
+}
+
+#[test]
+fn an_empty_file_is_refused_but_a_comment_removes_all_limits() {
+    let bed = Testbed::new();
+    let mut daemon = bed.start_with_config("[default]\nrate = '3/hour'");
+    let words = [Limiter::CONFIG, "is empty", "comment"];
+    for empty in ["", "\n", " \r\n", "\u{feff}"] {
+        bed.write_config(empty);
+        bed.run("check").assert_fails(1, &words);
+        bed.run("reload").assert_fails(1, &words);
+    }
+    assert_eq!(volleys(&bed, [FLOODER]), [3]);
+    bed.write_config("# No limits.");
+    bed.ok("reload");
+    assert_eq!(volleys(&bed, [FLOODER]), [VOLLEY]);
+
+    daemon.stop();
+    bed.write_config("");
+    bed.run("run eth0").assert_fails(1, &words);
+}
+
+#[test]
+fn a_failure_after_the_switch_reports_the_new_policy() {
+    let bed = Testbed::new();
+    let _second = bed.add_wire(1);
+    bed.write_config("interfaces = ['eth0', 'eth1']\n[default]\nrate = '3/hour'");
+    let _daemon = bed.start_command(bed.limiter().command("run"));
+
+    // Taking the filter off eth1 removes a pin, which happens after the switch.
+    let (flags, none) = (MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY, None::<&str>);
+    bed.server.run(|| Ok(mount(none, "/sys/fs/bpf", none, flags, none)?)).unwrap();
+    bed.write_file("bad.txt", "5.6.7.8");
+    bed.write_config(
+        "interfaces = ['eth0']\n[default]\nrate = '5/hour'\n[deny]\nfiles = ['bad.txt']",
+    );
+    bed.run("reload").assert_fails(1, &["the new policy is in force", "eth1"]);
+    assert_eq!(volleys(&bed, [OTHER, "5.6.7.8"]), [5, 0]);
+    assert_says(&bed.ok("list"), &["5/hour", "bad.txt"]);
+
+    // Later changes start from the new configuration.
+    bed.ok("deny 192.0.2.1");
+    assert_eq!(volleys(&bed, [FLOODER, "5.6.7.8"]), [5, 0]);
 }

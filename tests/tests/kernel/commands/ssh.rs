@@ -62,7 +62,7 @@ fn an_allow_that_keeps_the_caller_from_a_drop_rule_needs_force_to_go() {
 #[test]
 fn a_reload_that_cuts_the_caller_needs_force() {
     let bed = Testbed::new();
-    let _daemon = bed.start_with_config("");
+    let _daemon = bed.start_with_config("# Nothing.");
     bed.write_file("bad.txt", "203.0.113.0/24");
     for config in [
         "[deny]\nfiles = ['bad.txt']",
@@ -75,4 +75,31 @@ fn a_reload_that_cuts_the_caller_needs_force() {
     }
     assert_eq!(over_ssh(&bed, FLOODER, "env -i", "reload --force").code, 0);
     assert!(!is_connected(&bed, FLOODER));
+}
+
+#[test]
+fn the_guard_refuses_exactly_what_the_filter_then_drops() {
+    let bed = Testbed::new();
+    let _daemon = bed.start_with_config("# Nothing.");
+    let to_server = format!(
+        "from = ['203.0.113.0/24']\nto = ['{}']",
+        bed.server_address(FLOODER.parse().unwrap())
+    );
+    for (conditions, cuts) in [
+        ("protocol = 'tcp'\nports = [22]", true),
+        ("source_ports = [50000]", true),
+        (&to_server, true),
+        ("to = ['192.0.2.200']", false),
+        ("protocol = 'tcp'\nports = [23]", false),
+        ("protocol = 'udp'", false),
+        ("protocol = 'tcp'\nsyn = true", false),
+        ("fragment = true", false),
+        ("protocol = 'tcp'\ndry_run = true", false),
+        ("from = ['198.51.100.0/24']", false),
+    ] {
+        bed.write_config(&format!("[[rule]]\nname = 'shut'\naction = 'drop'\n{conditions}"));
+        assert_eq!(over_ssh(&bed, FLOODER, "", "reload").code, i32::from(cuts), "{conditions}");
+        bed.ok("reload --force");
+        assert_eq!(is_connected(&bed, FLOODER), !cuts, "{conditions}");
+    }
 }

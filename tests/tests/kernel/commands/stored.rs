@@ -1,9 +1,9 @@
 //! What was set from the command line is kept.
 
-use std::fs;
+use std::{fs, net::Ipv4Addr};
 
 use nix::mount::{MsFlags, mount};
-use ratelimit_tests::Testbed;
+use ratelimit_tests::{MAX_LIMITS, Testbed, different_overrides};
 use serde_json::Value;
 
 use super::{FLOODER, OTHER, VOLLEY, assert_says, volleys};
@@ -105,16 +105,21 @@ fn of_a_set_and_new_flags_the_later_wins() {
     }
 }
 
-#[test]
-fn a_full_disk_fails_the_command_and_changes_nothing() {
+fn with_a_small_disk() -> Testbed {
     let bed = Testbed::new();
     let small = || mount(Some("tmpfs"), STATE, Some("tmpfs"), MsFlags::empty(), Some("size=256k"));
     bed.server.run(|| Ok(small()?)).unwrap();
+    bed
+}
+
+#[test]
+fn a_full_disk_fails_set_and_deny_and_changes_nothing() {
+    let bed = with_a_small_disk();
     let mut daemon = bed.start("--rate 3/hour");
     bed.ok("deny 203.0.113.7");
     let (stored, ballast) = (bed.server.read(CHANGES).unwrap(), format!("{STATE}/ballast"));
     bed.server.write(&ballast, vec![0; 1 << 20]).unwrap_err();
-    for command in ["deny 198.51.100.7", "set --rate 9/hour", "unset 203.0.113.7"] {
+    for command in ["deny 198.51.100.7", "set --rate 9/hour"] {
         bed.run(command).assert_fails(1, &["No space left"]);
     }
     assert_eq!(volleys(&bed, [FLOODER, OTHER]), [0, 3]);
@@ -126,6 +131,81 @@ fn a_full_disk_fails_the_command_and_changes_nothing() {
     bed.server.run(|| Ok(fs::remove_file(&ballast)?)).unwrap();
     bed.ok("allow 198.51.100.7");
     assert_eq!(volleys(&bed, [FLOODER, OTHER]), [0, VOLLEY]);
+}
+
+#[test]
+fn allow_and_unset_work_on_a_full_disk_and_are_stored_once_there_is_room() {
+    let (bed, ballast) = (with_a_small_disk(), format!("{STATE}/ballast"));
+    let mut daemon = bed.start("--rate 3/hour");
+    bed.ok("deny 203.0.113.7 198.51.100.7");
+    bed.server.write(&ballast, vec![0; 1 << 20]).unwrap_err();
+    for command in ["allow 203.0.113.7", "allow 203.0.113.7", "unset 198.51.100.7", "status"] {
+        assert_says(&bed.ok(command), &["not stored", "No space left"]);
+    }
+    bed.ok("reload");
+    assert_eq!(volleys(&bed, [FLOODER, OTHER]), [VOLLEY, 3]);
+
+    bed.server.run(|| Ok(fs::remove_file(&ballast)?)).unwrap();
+    daemon.wait_for_log("stored again");
+    assert!(!bed.ok("status").contains("not stored"));
+    daemon.stop();
+    let _daemon = bed.start("--rate 3/hour");
+    assert_eq!(volleys(&bed, [FLOODER, OTHER]), [VOLLEY, 3]);
+}
+
+#[test]
+fn allow_works_on_a_full_store() {
+    let bed = Testbed::new();
+    let deny =
+        |n: u32| format!(r#"{{"source":"{}","access":"deny"}}"#, Ipv4Addr::from(10 << 24 | n));
+    let entries = Vec::from_iter((0..100_000).map(deny)).join(",");
+    let saved = r#"{"boot_id":null,"monotonic_ns":0,"unix_ns":0}"#;
+    bed.server.run(|| Ok(fs::create_dir(format!("{STATE}/default"))?)).unwrap();
+    let file = format!(r#"{{"version":1,"saved":{saved},"limits":[],"entries":[{entries}]}}"#);
+    bed.server.write(CHANGES, file).unwrap();
+    let _daemon = bed.start("--rate 3/hour");
+
+    bed.run("deny 203.0.113.7").assert_fails(2, &["100000"]);
+    assert_says(&bed.ok("allow 10.0.0.1"), &["not stored", "100000"]);
+    assert_eq!(volleys(&bed, ["10.0.0.1", "10.0.0.2"]), [VOLLEY, 0]);
+    assert!(!bed.ok("unset 10.0.0.2").contains("not stored"));
+    assert!(bed.server.read(CHANGES).unwrap().contains("allow"));
+}
+
+#[test]
+fn limits_that_no_longer_fit_are_left_out_and_named() {
+    let bed = Testbed::new();
+    let config = |count| different_overrides(count) + "[default]\nrate = '3/hour'";
+    let mut daemon = bed.start_with_config(&config(1));
+    for rate in [4, 5, 6] {
+        bed.ok(&format!("set 10.{rate}.0.0/16 --rate {rate}/hour"));
+    }
+    bed.ok("deny 203.0.113.7");
+    let effects = |round: u8| {
+        let [a, b, c] = [4, 5, 6].map(|network| format!("10.{network}.0.{round}"));
+        volleys(&bed, [&a, &b, &c, FLOODER])
+    };
+    let named = ["not in force", "10.6.0.0/16", "different limits"];
+
+    // With the rule's rate and its `new_sources`, this leaves room for two more limits.
+    bed.write_config(&config(MAX_LIMITS - 4));
+    assert_says(&bed.ok("reload"), &named);
+    assert_eq!(effects(1), [4, 5, 3, 0]);
+    daemon.stop();
+    daemon = bed.start("");
+    daemon.wait_for_log("10.6.0.0/16");
+    assert_says(&bed.ok("status"), &named);
+    assert_eq!(effects(2), [4, 5, 3, 0]);
+
+    // Other commands go on working, and a new limit is refused only if it needs room.
+    bed.ok("deny 192.0.2.1");
+    bed.ok("set 10.7.0.0/16 --rate 4/hour");
+    for command in ["set 10.8.0.0/16 --rate 8/hour", "set 10.6.0.0/16 --rate 6/hour"] {
+        bed.run(command).assert_fails(1, &["different limits"]);
+    }
+    bed.ok("unset 10.5.0.0/16");
+    assert_eq!(effects(3), [4, 3, 6, 0]);
+    assert!(!bed.ok("status").contains("not in force"));
 }
 
 #[test]

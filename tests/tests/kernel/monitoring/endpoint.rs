@@ -44,7 +44,7 @@ fn an_address_that_cannot_be_used_changes_nothing() {
 #[test]
 fn a_reload_moves_the_endpoint_or_changes_nothing() {
     let bed = Testbed::new();
-    let _daemon = bed.start_with_config("");
+    let _daemon = bed.start_with_config("# Nothing.");
     let reload = |config: &str| {
         bed.write_config(config);
         bed.run("reload")

@@ -203,3 +203,27 @@ fn a_host_takes_in_more_fleet_entries_than_fit_one_answer() {
     a.list();
     assert_eq!(Member::joined(&mut redis, "d").entries().len(), 5000);
 }
+
+#[test]
+fn overrides_of_the_fleet_that_no_longer_fit_prevent_no_reload_and_no_start() {
+    let mut redis = server("");
+    let mut member = Member::joined(&mut redis, "a");
+    for command in
+        ["set 10.4.0.0/16 --rate 4/hour", "set 10.5.0.0/16 --rate 5/hour", "deny 10.6.0.0/16"]
+    {
+        member.bed.ok(&format!("{command} --fleet"));
+    }
+    let effects = |member: &Member, round: u8| {
+        [4, 5, 6].map(|network| member.delivered(&format!("10.{network}.0.{round}"), 9, 10))
+    };
+    // The rules have three different limits, so this leaves room for one more.
+    member.configure(&format!("url = 'redis://SERVER'\n{}", different_overrides(MAX_LIMITS - 4)));
+    let printed = member.bed.ok("reload");
+    assert!(printed.contains("not in force") && printed.contains("10.5.0.0/16"), "{printed}");
+    assert_eq!(effects(&member, 1), [4, 10, 0]);
+
+    member.daemon().stop();
+    member.start("");
+    assert_eq!(effects(&member, 2), [4, 10, 0]);
+    assert!(member.bed.ok("status").contains("10.5.0.0/16"));
+}

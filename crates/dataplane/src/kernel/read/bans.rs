@@ -35,10 +35,12 @@ impl Filter {
         Ok(self.bans_where(|_| true)?.into_iter().map(|(_, ban)| ban).collect())
     }
 
-    /// Lifts the bans that lie within `network` or cover it, and returns them.
-    pub fn lift_bans(&mut self, network: IpNet) -> Result<Vec<Ban>> {
-        let bans =
-            self.bans_where(|banned| network.contains(banned) || banned.contains(&network))?;
+    /// Lifts the bans of the networks that are `wanted`, in one scan, and returns them.
+    pub fn lift_bans(&mut self, wanted: impl Fn(&IpNet) -> bool) -> Result<Vec<Ban>> {
+        let bans = self.bans_where(wanted)?;
+        if bans.is_empty() {
+            return Ok(Vec::new());
+        }
         for (key, _) in &bans {
             self.maps.bans.remove(key)?;
         }

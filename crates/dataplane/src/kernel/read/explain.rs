@@ -57,7 +57,7 @@ pub struct Tokens {
 pub(in crate::kernel) struct Listing {
     entries: EntryClass,
     lists: ListClass,
-    from: RuleSet,
+    pub from: RuleSet,
 }
 
 impl Listing {
@@ -85,12 +85,6 @@ impl Listing {
 }
 
 impl Filter {
-    /// What `allow` and `deny`, from any input, say about `address`.
-    pub fn listed(&self, address: IpAddr) -> Result<Option<Access>> {
-        let in_force = self.in_force.as_ref().context("no policy is in force")?;
-        Ok(Listing::of(address, self.bank(), in_force)?.access(clock::now()))
-    }
-
     pub fn explain(&self, ip: IpAddr) -> Result<Explanation> {
         let in_force = self.in_force.as_ref().context("no policy is in force")?;
         let (bank, now) = (self.bank(), clock::now());

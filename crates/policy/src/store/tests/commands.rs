@@ -113,7 +113,7 @@ fn the_number_of_entries_is_bounded() {
     let mut limiter = Limiter::new();
     let sources = (0..MAX_ENTRIES as u32).map(|i| IpAddr::from(Ipv4Addr::from(i)).into()).collect();
     let duration = Some(parsed("1s"));
-    let request = AccessRequest { access: Access::Allow, sources, tag: None, duration };
+    let request = AccessRequest { access: Access::Deny, sources, tag: None, duration };
     limiter.local.add(&request, &limiter.config, limiter.now).unwrap();
     assert_refused(limiter.set("rate=1"), &["100000", "list file"]);
     let mut one = AccessRequest { sources: vec![parsed("0.0.0.1")], ..request };

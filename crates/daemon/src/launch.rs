@@ -1,4 +1,4 @@
-//! What the daemon was started with, which also holds for every reload.
+//! The arguments of `run`. They apply to every reload too.
 
 use std::path::{Path, PathBuf};
 
@@ -18,13 +18,13 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// As with interfaces: what was just typed must exist, what is in the file may come later.
-    pub(super) fn absent_metrics_address(&self) -> Absent {
+    /// An address from the flags must exist now. One from the file may appear later, as at boot.
+    pub(crate) fn absent_metrics_address(&self) -> Absent {
         if self.flags.metrics.is_some() { Absent::Refuse } else { Absent::Await }
     }
 
-    /// `in_use` is the file that was read last. If that has gone, it is not taken for empty.
-    pub(super) fn read_config(&self, in_use: Option<&Path>) -> Result<Config> {
+    /// `in_use` is the file that was read last. If it has gone, that is an error.
+    pub(crate) fn read_config(&self, in_use: Option<&Path>) -> Result<Config> {
         let load = |flags| Config::load(self.config.as_deref().or(in_use), flags);
         let no_flags = Flags::default();
         let mut config = load(&self.flags)

@@ -1,4 +1,4 @@
-//! Logs what the kernel decides on its own. No timer runs while nothing happens.
+//! Logs the bans and floods that the program reports. No timer runs while nothing happens.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -11,14 +11,15 @@ use ratelimit_dataplane::{
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::{
-    Daemon, Handle,
+use crate::{
+    handle::Handle,
     logging::{LeftOut, TRAFFIC},
+    state::Daemon,
 };
 
 const FLOOD_POLL: Duration = Duration::from_secs(1);
-/// Events are taken in portions, so that a storm of bans cannot hold up commands.
-const PORTION: usize = 1024;
+/// Events are taken in batches, so that a storm of bans cannot hold up commands.
+const BATCH: usize = 1024;
 
 pub async fn log_bans_and_floods(handle: Handle, mut events: Events) -> Result<()> {
     let readiness = Readiness::of(&events)?;
@@ -27,10 +28,10 @@ pub async fn log_bans_and_floods(handle: Handle, mut events: Events) -> Result<(
         let (drained, floods);
         (events, drained, floods) = handle
             .with(move |daemon| {
-                let next = || daemon.filter.next_event(&mut events);
-                let taken = std::iter::from_fn(next).take(PORTION);
-                let taken = taken.inspect(|event| spread_ban(daemon, event)).count();
-                Ok((events, taken < PORTION, daemon.filter.floods()))
+                let next = || daemon.enforcer.filter.next_event(&mut events);
+                let taken = std::iter::from_fn(next).take(BATCH);
+                let taken = taken.inspect(|event| log_and_share(daemon, event)).count();
+                Ok((events, taken < BATCH, daemon.enforcer.filter.floods()))
             })
             .await?;
         let now: BTreeSet<_> = floods.into_iter().map(|flood| flood.rule).collect();
@@ -50,17 +51,18 @@ pub async fn log_bans_and_floods(handle: Handle, mut events: Events) -> Result<(
     }
 }
 
-fn spread_ban(daemon: &Daemon, event: &Event) {
+fn log_and_share(daemon: &Daemon, event: &Event) {
     if let Event::Banned(ban) = event {
         info!(target: TRAFFIC, "{}", BanRow::from(ban.clone()));
-        daemon.share_ban(ban);
+        daemon.fleet.share_ban(daemon.enforcer.config(), ban);
     }
 }
 
-/// The kernel leaves lines out only while it also writes some, so each line is a cue to look.
+/// Reports how many lines the log's rate limits have dropped. Lines are dropped only while others
+/// are written, so it looks after each line and needs no timer.
 pub async fn log_lines_left_out(handle: Handle, left_out: LeftOut) -> Result<()> {
     const PAUSE: Duration = Duration::from_secs(2);
-    let in_kernel = || handle.with(|daemon| Ok(daemon.filter.lines_left_out()));
+    let in_kernel = || handle.with(|daemon| Ok(daemon.enforcer.filter.lines_left_out()));
     let mut reported = in_kernel().await?;
     loop {
         left_out.line_offered().await;

@@ -1,4 +1,4 @@
-//! How tasks reach the daemon.
+//! Lets tasks run jobs on the daemon's state, one at a time.
 
 use std::sync::Arc;
 
@@ -9,25 +9,25 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use super::{Daemon, memory};
+use crate::{memory, state::Daemon};
 
 type Job = Box<dyn FnOnce(&mut Daemon) + Send>;
 
 #[derive(Clone)]
 pub struct Handle {
-    /// Bounded by the number of tasks, since each waits for its job.
+    /// Each task waits for its job, so the queue is never longer than there are tasks.
     jobs: mpsc::UnboundedSender<Job>,
     /// Held from reading lists until they are in force.
-    pub(super) loading: Arc<Mutex<()>>,
+    pub loading: Arc<Mutex<()>>,
     /// Held during a capture, since the program has one tap.
-    pub(super) tapping: Arc<Mutex<()>>,
-    /// Held during a scan of the table, which takes memory in proportion. Holds the last one
-    /// while somebody watches.
-    pub(super) scanning: Arc<Mutex<Option<Arc<Activity>>>>,
+    pub tapping: Arc<Mutex<()>>,
+    /// Held during a scan of the table of sources, since each scan needs much memory. It keeps the
+    /// last scan while `top` is open.
+    pub scanning: Arc<Mutex<Option<Arc<Activity>>>>,
 }
 
 impl Handle {
-    pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Job>) {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Job>) {
         let (jobs, receiver) = mpsc::unbounded_channel();
         (
             Self {

@@ -1,0 +1,187 @@
+//! The daemon as a member of a fleet: enforces what the fleet decides, and shares its own bans.
+
+use std::{collections::HashSet, sync::Arc};
+
+use anyhow::Result;
+use ratelimit_api::{
+    paths::Instance,
+    report::{BanRow, HostReport, InterfaceState, LinkStatus, Stats},
+};
+use ratelimit_dataplane::{kernel::Ban, snapshot};
+use ratelimit_policy::{
+    clock,
+    config::{Config, FleetConfig},
+    model::OwnAddresses,
+    store::Changes,
+    value::{Source, printable},
+};
+use tokio::sync::{Mutex, watch};
+use tracing::{info, warn};
+
+use crate::{
+    enforcer::{Change, Enforcer},
+    fleet::{BanChanges, Link, Remote, View},
+    memory,
+    samples::Samples,
+};
+
+pub struct Membership {
+    /// `None` without `[fleet]`.
+    link: Option<Link>,
+    latest: watch::Sender<Arc<View>>,
+    in_force: Arc<View>,
+    samples: Option<Samples>,
+    /// Held during a command, so that those of one host do not get in each other's way.
+    pub commanding: Arc<Mutex<()>>,
+}
+
+impl Membership {
+    /// Starts with the entries that were stored, so that the first policy has them.
+    pub fn new(config: &Config, instance: &Instance) -> Result<Self> {
+        let mut membership = Self {
+            link: None,
+            latest: watch::Sender::default(),
+            in_force: Arc::default(),
+            samples: None,
+            commanding: Arc::default(),
+        };
+        membership.join(config.fleet.as_ref(), instance)?;
+        membership.in_force = Arc::new(membership.latest.borrow().without_bans());
+        Ok(membership)
+    }
+
+    /// Leaves the fleet that it is in for that of `config`, if they differ.
+    pub fn join(&mut self, config: Option<&FleetConfig>, instance: &Instance) -> Result<()> {
+        if config == self.remote().map(|remote| &*remote.config) {
+            return Ok(());
+        }
+        self.link = None;
+        let Some(config) = config else {
+            self.latest.send_replace(Arc::default());
+            return Ok(());
+        };
+        self.link = Some(Link::start(config, instance, self.latest.clone())?);
+        Ok(())
+    }
+
+    /// The fleet's limits, allows and denies that the policy is to have.
+    pub fn changes(&self) -> Arc<Changes> {
+        self.in_force.usable.clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<View>> {
+        self.latest.subscribe()
+    }
+
+    pub fn status(&self) -> Option<LinkStatus> {
+        self.remote().map(Remote::status)
+    }
+
+    /// Says who made `ban`, if the fleet shares it.
+    pub fn attribute(&self, ban: BanRow) -> BanRow {
+        match self.in_force.ban(ban.source, clock::now()) {
+            Some(shared) => BanRow {
+                rule: Some(printable(&shared.rule)),
+                shared_by: Some(printable(&shared.host)),
+                ..ban
+            },
+            None => ban,
+        }
+    }
+
+    pub fn remote(&self) -> Option<&Remote> {
+        self.link.as_ref().map(|link| &link.remote)
+    }
+
+    pub fn share_ban(&self, config: &Config, ban: &Ban) {
+        if let (Some(remote), Some(rule)) = (self.remote(), &ban.rule)
+            && !ban.dry
+            && shares_bans_of(config, rule)
+        {
+            remote.share_ban(ban.source.into(), rule, ban.until);
+        }
+    }
+
+    /// The fleet's denies and bans that are left out here, besides those that a listing names.
+    pub fn ignored(&self, enforcer: &Enforcer) -> Vec<String> {
+        let (view, now, objection) = (&self.in_force, clock::now(), self.objections(enforcer));
+        let bans = (view.banned(now))
+            .filter_map(|source| Some(format!("ban {source} (fleet): {}", objection(source)?)));
+        view.ignored(now).chain(bans).collect()
+    }
+
+    /// Says why the fleet cannot have a source dropped here, if so.
+    pub fn objections(&self, enforcer: &Enforcer) -> impl Fn(Source) -> Option<String> + use<> {
+        let (own, view) = (OwnAddresses::of(enforcer.host()), self.latest.borrow().clone());
+        move |source| own.objection(source.into()).or_else(|| view.objection(source))
+    }
+
+    /// Puts the latest view in force. Bans go straight to the kernel's map, and cost no compiling.
+    pub fn follow(&mut self, enforcer: &mut Enforcer) -> Result<()> {
+        let (view, now) = (self.latest.borrow().clone(), clock::now());
+        let changed = !Arc::ptr_eq(&view.usable, &self.in_force.usable);
+        if changed {
+            enforcer.commit(Change { fleet: Some(view.usable.clone()), ..Change::default() })?;
+        }
+        if Arc::ptr_eq(&view, &self.in_force) {
+            return Ok(());
+        }
+        let bans = view.bans_since(&self.in_force, now);
+        self.follow_bans(enforcer, bans)?;
+        self.in_force = view;
+        if changed {
+            let changes = enforcer.inputs().fleet;
+            let (limits, entries) = (changes.settings(now).count(), changes.entries(now).count());
+            info!("from the fleet: {limits} limits, {entries} allows and denies");
+            if let [first, rest @ ..] = &enforcer.overflow()[..] {
+                warn!("{} limits are not in force, starting with {first}", rest.len() + 1);
+            }
+            memory::give_back();
+        }
+        Ok(())
+    }
+
+    fn follow_bans(
+        &self,
+        enforcer: &mut Enforcer,
+        BanChanges { mut imposed, mut lifted }: BanChanges,
+    ) -> Result<()> {
+        let objection = self.objections(enforcer);
+        imposed.retain(|(source, _)| objection((*source).into()).is_none());
+        if !lifted.is_empty() {
+            // A ban by a rule that shares none is this host's own affair.
+            let private = |ban: &Ban| {
+                ban.rule.as_ref().is_some_and(|it| !shares_bans_of(enforcer.config(), it))
+            };
+            let bans = enforcer.filter.bans()?.into_iter();
+            let private: HashSet<_> = bans.filter(private).map(|ban| ban.source).collect();
+            lifted.retain(|source| !private.contains(source));
+        }
+        if imposed.is_empty() && lifted.is_empty() {
+            return Ok(());
+        }
+        enforcer.filter.change_bans(&imposed, &lifted)
+    }
+
+    pub fn report(&mut self, enforcer: &Enforcer) -> Result<()> {
+        let Some(remote) = self.remote().cloned() else { return Ok(()) };
+        let counters = enforcer.filter.counters()?;
+        let samples = self.samples.get_or_insert_with(|| Samples::new(counters.clone()));
+        let (earlier, interval) = samples.baseline(&counters);
+        let interfaces = enforcer.attachments.status()?.into_iter();
+        let attached = interfaces.filter(|it| it.state == InterfaceState::Attached);
+        remote.report(HostReport {
+            name: remote.name(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            interfaces: attached.map(|it| it.name).collect(),
+            dry_run: enforcer.config().dry_run,
+            counters: snapshot::stats(Stats::default(), &counters, earlier, interval).all,
+        });
+        Ok(())
+    }
+}
+
+fn shares_bans_of(config: &Config, name: &str) -> bool {
+    let mut rules = config.rules.iter().map(|it| &it.rule);
+    rules.any(|it| it.name == name && !it.dry_run && it.ban.is_some_and(|ban| ban.fleet))
+}

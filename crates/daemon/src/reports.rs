@@ -1,0 +1,113 @@
+//! The reports on the daemon's state: `status`, `stats`, `list`, `explain` and the metrics.
+
+use std::{net::IpAddr, process, time::Duration};
+
+use anyhow::Result;
+use ratelimit_api::report::{
+    DaemonStatus, Explanation, FloodRow, InForce, Stats, Status, TableStatus,
+};
+use ratelimit_dataplane::{
+    kernel::{Flood, TableUse},
+    snapshot,
+};
+use ratelimit_policy::{
+    clock,
+    lists::ListRole,
+    model::{Access, Listing},
+};
+
+use crate::{metrics::Snapshot, state::Daemon};
+
+pub fn stats(daemon: &mut Daemon) -> Result<Stats> {
+    let counters = daemon.enforcer.filter.counters()?;
+    let (earlier, interval) = daemon.samples.baseline(&counters);
+    let rules = daemon.enforcer.config().rules.iter().map(|it| &it.rule.name);
+    Ok(snapshot::stats(
+        Stats::new(rules, &daemon.enforcer.config().interfaces),
+        &counters,
+        earlier,
+        interval,
+    ))
+}
+
+pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
+    let now = clock::now();
+    let TableUse { sources, max_sources, probation, bans } =
+        daemon.enforcer.filter.reader().table_use()?;
+    let floods = daemon.enforcer.filter.floods().into_iter().map(|Flood { rule, since }| {
+        FloodRow { rule, seconds: Duration::from_nanos(now.0.saturating_sub(since.0)).as_secs() }
+    });
+    let stale_lists = daemon.lists.iter().filter_map(|list| {
+        let cause = list.fallback.as_ref()?;
+        Some(format!("the last good copy of {} is in use: {cause}", list.name()))
+    });
+    let ignored = not_in_force(&listing.ignored);
+    Ok(Status {
+        instance: daemon.launch.instance.to_string(),
+        daemon: Some(DaemonStatus {
+            pid: process::id(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            uptime_seconds: daemon.started.elapsed().as_secs(),
+            config: daemon.enforcer.config().path.clone(),
+            dry_run: daemon.enforcer.config().dry_run,
+            restricts: bans > 0 || restricts(daemon, listing),
+        }),
+        interfaces: daemon.enforcer.attachments.status()?,
+        table: Some(TableStatus { sources, max_sources, probation, bans }),
+        floods: floods.collect(),
+        fleet: daemon.fleet.status(),
+        warnings: stale_lists.chain(daemon.enforcer.storage.warnings()).chain(ignored).collect(),
+    })
+}
+
+pub fn in_force(daemon: &Daemon) -> Result<InForce> {
+    let bans =
+        daemon.enforcer.filter.bans()?.into_iter().map(|ban| daemon.fleet.attribute(ban.into()));
+    Ok(InForce {
+        listing: listing(daemon),
+        lists: daemon.lists.clone(),
+        bans: bans.collect(),
+        dry_run: daemon.enforcer.config().dry_run,
+    })
+}
+
+pub fn explain(daemon: &Daemon, address: IpAddr) -> Result<Explanation> {
+    let address = address.to_canonical();
+    let (seen, listing) = (daemon.enforcer.filter.explain(address)?, daemon.enforcer.listing());
+    let it = snapshot::explanation(
+        address,
+        seen,
+        listing,
+        &daemon.lists,
+        daemon.enforcer.config().dry_run,
+    );
+    Ok(Explanation { ban: it.ban.map(|ban| daemon.fleet.attribute(ban)), ..it })
+}
+
+pub fn listing(daemon: &Daemon) -> Listing {
+    let mut listing = daemon.enforcer.listing();
+    listing.ignored.extend(daemon.fleet.ignored(&daemon.enforcer));
+    listing
+}
+
+/// Whether anything in the policy can drop a packet. A dry run of the whole policy is ignored.
+pub fn restricts(daemon: &Daemon, listing: &Listing) -> bool {
+    listing.rules.iter().any(|rule| !rule.dry_run && rule.drops())
+        || listing.overrides.iter().any(|it| it.limit.is_limiting())
+        || listing.entries.iter().any(|it| it.access == Access::Deny)
+        || daemon.lists.iter().any(|it| matches!(it.role, ListRole::Deny { .. }))
+}
+
+pub fn metrics(daemon: &Daemon) -> Result<Snapshot> {
+    let listing = daemon.enforcer.listing();
+    let (counters, status) = (daemon.enforcer.filter.counters()?, status(daemon, &listing)?);
+    Ok(Snapshot { counters, status, rules: listing.rules })
+}
+
+/// Names the first of the settings that are not in force. `list` names them all.
+pub fn not_in_force(ignored: &[String]) -> impl Iterator<Item = String> {
+    const NAMED: usize = 20;
+    let more =
+        (ignored.len() > NAMED).then(|| format!("{} more; see `list`", ignored.len() - NAMED));
+    ignored.iter().take(NAMED).cloned().chain(more).map(|what| format!("not in force: {what}"))
+}

@@ -1,0 +1,57 @@
+//! Logs what has just been put in force, and what may surprise in it.
+
+use ratelimit_dataplane::host;
+use ratelimit_policy::{clock, model::ListedRule};
+use tracing::{info, warn};
+
+use crate::{logging, reports, state::Daemon};
+
+pub fn log_config(daemon: &Daemon, notes: &[String]) {
+    let listing = daemon.enforcer.listing();
+    let Some((default, named)) = listing.rules.split_last() else { return };
+    let dry = if daemon.enforcer.config().dry_run {
+        "; this is a dry run, which drops nothing"
+    } else {
+        ""
+    };
+    info!("default: {}; other rules: {}{dry}", default.limits, named.len());
+    for list in &daemon.lists {
+        let troubled = list.fallback.is_some() || list.not_copied.is_some();
+        let line = logging::one_line(list);
+        if troubled { warn!("{line}") } else { info!("{line}") }
+    }
+    notes
+        .iter()
+        .cloned()
+        .chain(reports::not_in_force(&listing.ignored))
+        .for_each(|note| warn!("{note}"));
+    if !reports::restricts(daemon, &listing) {
+        let set = daemon.launch.instance.command("set --rate 1000");
+        warn!("no limit is set, so all traffic passes; set one like this: {set}");
+    }
+    let limits = |rule: &&ListedRule| rule.drops() && rule.matches == default.matches;
+    if let Some(ListedRule { name, .. }) = listing.rules.iter().find(limits)
+        && host::forwards()
+    {
+        warn!(
+            "this host forwards packets, and rule {name} matches everything, also the replies \
+                 to its containers and to the hosts behind it; to spare them, limit only the \
+                 served ports, with rules that name them"
+        );
+    }
+}
+
+/// Stored changes win over flags that are the same as last time, which can be a surprise.
+pub fn log_stored_changes(daemon: &Daemon) {
+    let (now, instance) = (clock::now(), &daemon.launch.instance);
+    let local = daemon.enforcer.local();
+    let count = local.settings(now).count() + local.entries(now).count();
+    if count > 0 {
+        info!(
+            "changes from earlier commands are still in force ({count}); {} shows them, and {} \
+                 forgets them",
+            instance.command("list"),
+            instance.command("unset --all")
+        );
+    }
+}

@@ -1,0 +1,5 @@
+//! What the daemon does in the background.
+
+pub mod addresses;
+pub mod events;
+pub mod fleet;
