@@ -31,7 +31,7 @@ pub struct Membership {
     latest: watch::Sender<Arc<View>>,
     in_force: Arc<View>,
     samples: Option<Samples>,
-    /// Held during a command, so that those of one host do not get in each other's way.
+    /// Held during a command, so that this host's commands do not conflict on the server.
     pub commanding: Arc<Mutex<()>>,
 }
 
@@ -50,7 +50,7 @@ impl Membership {
         Ok(membership)
     }
 
-    /// Leaves the fleet that it is in for that of `config`, if they differ.
+    /// Joins, changes or leaves the fleet, if `config` differs from the one in use.
     pub fn join(&mut self, config: Option<&FleetConfig>, instance: &Instance) -> Result<()> {
         if config == self.remote().map(|remote| &*remote.config) {
             return Ok(());
@@ -110,7 +110,7 @@ impl Membership {
         view.ignored(now).chain(bans).collect()
     }
 
-    /// Says why the fleet cannot have a source dropped here, if so.
+    /// Gives the reason, if there is one, why this host ignores a fleet deny or ban of a source.
     pub fn objections(&self, enforcer: &Enforcer) -> impl Fn(Source) -> Option<String> + use<> {
         let (own, view) = (OwnAddresses::of(enforcer.host()), self.latest.borrow().clone());
         move |source| own.objection(source.into()).or_else(|| view.objection(source))
@@ -149,7 +149,7 @@ impl Membership {
         let objection = self.objections(enforcer);
         imposed.retain(|(source, _)| objection((*source).into()).is_none());
         if !lifted.is_empty() {
-            // A ban by a rule that shares none is this host's own affair.
+            // The fleet cannot lift a ban that this host made and did not share.
             let private = |ban: &Ban| {
                 ban.rule.as_ref().is_some_and(|it| !shares_bans_of(enforcer.config(), it))
             };

@@ -24,6 +24,7 @@ use super::{
     server::{Bookmark, PAGE, Page, Server},
     view::View,
 };
+use crate::memory;
 
 /// A host polls the server this often, even if no change is announced.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -164,7 +165,9 @@ impl Worker {
         self.next_comparison = Instant::now() + pause.mul_f32(1.0 - fastrand::f32() / 4.0);
         self.bookmark = self.bookmark.rewound();
         self.replica.start_routine_comparison(timing);
-        self.catch_up(server, false).await.map(drop)
+        self.catch_up(server, false).await?;
+        memory::give_back();
+        Ok(())
     }
 
     /// Reads the log to its end, and then restores what the server has lost.
