@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 
 use crate::host::Host;
 use crate::vm::Series;
@@ -30,13 +30,13 @@ enum Task {
     },
     /// Run the tests
     Test {
-        /// Only tests whose name contains this
-        filter: Option<String>,
-        /// Run the kernel tests under QEMU instead, on one kernel or on all
+        #[command(flatten)]
+        selection: test::Selection,
+        /// Run the tests that depend on the kernel under QEMU instead [default: 6.1 and 6.12]
         #[arg(long, value_name = "VERSION")]
         kernel: Option<Option<Series>>,
         /// Test the packages instead: the service under systemd, and each way to install
-        #[arg(long, conflicts_with_all = ["filter", "kernel"])]
+        #[arg(long, conflicts_with_all = ["filter", "kernel", "long"])]
         install: bool,
     },
     /// Measure what a packet costs, on a release build
@@ -50,6 +50,9 @@ enum Task {
     Vm {
         #[arg(long, value_name = "VERSION", default_value = "6.1")]
         kernel: Series,
+        /// The guest's CPUs, as for QEMU's -smp: `128`, or `2,maxcpus=128`
+        #[arg(long, default_value = vm::USUAL_CPUS)]
+        cpus: String,
         /// Add a program to the guest's PATH, or any other file to its working folder
         #[arg(long, value_name = "FILE")]
         with: Vec<PathBuf>,
@@ -85,14 +88,14 @@ fn run() -> Result<ExitCode> {
     match task {
         Task::Demo { args } => return launch::demo(&host, &args),
         Task::Test { install: true, .. } => test::install::run(&host)?,
-        Task::Test { filter, kernel: None, .. } => test::here(&host, filter.as_deref())?,
-        Task::Test { filter, kernel: Some(one), .. } => {
-            let kernels = one.as_ref().map_or(Series::value_variants(), std::slice::from_ref);
-            test::in_guests(&host, kernels, filter.as_deref())?;
+        Task::Test { selection, kernel: None, .. } => test::here(&host, &selection)?,
+        Task::Test { selection, kernel: Some(one), .. } => {
+            let kernels = one.map_or(vec![Series::V6_1, Series::V6_12], |one| vec![one]);
+            test::guests::run(&host, &kernels, &selection)?;
         }
         Task::Bench { args } => return launch::bench(&host, &args),
-        Task::Vm { kernel, with, command } => {
-            return vm::run(&host, kernel, &with, &command).map(ExitCode::from);
+        Task::Vm { kernel, cpus, with, command } => {
+            return vm::run(&host, kernel, &cpus, &with, &command.join(" ")).map(ExitCode::from);
         }
         Task::BuildEbpf { check } => ebpf::build(&host, check)?,
         Task::Package => package::run(&host)?,

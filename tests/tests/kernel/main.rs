@@ -4,7 +4,6 @@
 mod bytecode;
 mod capture;
 mod commands;
-mod guest;
 mod monitoring;
 mod own_connections;
 mod replay;

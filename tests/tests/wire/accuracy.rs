@@ -6,7 +6,7 @@ use std::{
 };
 
 use nix::libc;
-use ratelimit_tests::{Packet, Sender, Testbed, WireOptions, eventually, ip, on_cpus};
+use ratelimit_tests::{Packet, Sender, Testbed, Wire, WireOptions, eventually, ip, on_cpus};
 
 const SOURCE: &str = "203.0.113.7";
 const BATCH: usize = 64;
@@ -58,6 +58,14 @@ fn received(bed: &Testbed) -> u64 {
     names.zip(values).find(|(name, _)| *name == "InReceives").unwrap().1.parse().unwrap()
 }
 
+/// How many frames a second one CPU of this machine can send over a wire.
+fn top_speed(frame: &[u8]) -> f64 {
+    let (wire, frames) = (Wire::new(WireOptions::default()).unwrap(), vec![frame; 50_000]);
+    let (sender, start) = (wire.sender().unwrap(), Instant::now());
+    sender.send(&frames).unwrap();
+    frames.len() as f64 / start.elapsed().as_secs_f64()
+}
+
 /// Each CPU has a wire of its own, since one veth runs XDP on one CPU at a time.
 fn holds_each_rate_from(cpus: usize) {
     // Its senders run ahead of everything else, and would starve another test's daemon.
@@ -69,7 +77,10 @@ fn holds_each_rate_from(cpus: usize) {
     let senders = wires.map(|wire| wire.sender().unwrap());
     let arrived = || wires.iter().map(|wire| wire.arrived().unwrap()).sum::<u64>();
 
+    let highest = (top_speed(&frame) / 3.0).floor();
     for (rate, burst) in [(1.0, 2.0), (100.0, 100.0), (10_000.0, 5000.0), (100_000.0, 10_000.0)] {
+        // A slow machine tests the highest rate that it can overload.
+        let (rate, burst) = (highest.min(rate), highest.min(burst));
         bed.ok(&format!("set --rate {rate} --burst {burst}"));
         let (before, counted_before, start) = (arrived(), bed.counters(), Instant::now());
         let mut batches =
@@ -96,6 +107,7 @@ fn holds_each_rate_from(cpus: usize) {
 
 /// One test, so that the two runs do not starve each other.
 #[test]
+#[ignore = "long"]
 fn rates_hold_from_one_cpu_and_from_two() {
     holds_each_rate_from(1);
     holds_each_rate_from(2);

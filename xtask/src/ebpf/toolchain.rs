@@ -43,16 +43,12 @@ impl<'a> Toolchain<'a> {
              run `rustup toolchain install {RUST}`, then `cargo +{RUST} xtask ...`"
         );
         let _lock = host.lock("bpf-toolchain")?;
-        let sysroot = PathBuf::from(cmd!(sh, "rustc --print sysroot").read()?);
-        if !sysroot.join("lib/rustlib/src/rust/library").exists() {
-            eprintln!("Installing rust-src, to compile `core` for BPF");
-            cmd!(sh, "rustup component add rust-src").run()?;
-        }
+        host.install_rust_source()?;
         let folder = host.cache.join(format!("rust-{RUST}"));
         let linker = folder.join("bin/bpf-linker");
         if cmd!(sh, "{linker} --version").read().is_err() {
             eprintln!("Installing {LINKER} in {}", folder.display());
-            install_linker(host, &sysroot, &folder)?;
+            install_linker(host, &host.sysroot()?, &folder)?;
         }
         Ok(Self { host, linker })
     }

@@ -42,15 +42,29 @@ impl Host {
     }
 
     pub fn build(&self, args: &[&str]) -> Result<Built> {
-        let build = self.cargo().arg("build").args(args);
-        eprintln!("$ {build}");
-        let messages = build.arg("--message-format=json-render-diagnostics").read()?;
-        // Messages of any other shape are about libraries and build scripts.
-        Ok(Built(messages.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
+        Built::by(self.cargo().arg("build").args(args))
+    }
+
+    /// The folder of the Rust toolchain.
+    pub fn sysroot(&self) -> Result<PathBuf> {
+        Ok(self.sh.cmd("rustc").args(["--print", "sysroot"]).read()?.into())
     }
 }
 
 impl Built {
+    /// Runs a `cargo build`.
+    pub fn by(build: Cmd) -> Result<Self> {
+        eprintln!("$ {build}");
+        let messages = build.arg("--message-format=json-render-diagnostics").read()?;
+        // Messages of any other shape are about libraries and build scripts.
+        Ok(Self(messages.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
+    }
+
+    pub fn test(&self, name: &str) -> Result<&Path> {
+        let test = self.tests().find(|built| built.name() == name);
+        Ok(&test.with_context(|| format!("cargo built no `{name}` tests"))?.path)
+    }
+
     pub fn program(&self, name: &str) -> Result<&Path> {
         let program = self.0.iter().find(|built| !built.profile.test && built.name() == name);
         Ok(&program.with_context(|| format!("cargo built no program `{name}`"))?.path)

@@ -1,5 +1,6 @@
 //! The machine that a task runs on: the checkout, the tool cache, cargo and packages.
 
+mod archive;
 pub mod cargo;
 pub mod packages;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, cmd};
 
-use self::Purpose::{Bench, Guest, Lab, Packaging, Services, SystemdGuest};
+use self::Purpose::{Arm, Bench, Guest, Lab, Packaging, Services, SystemdGuest};
 use super::Host;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,6 +22,8 @@ pub enum Purpose {
     SystemdGuest,
     /// Building the .deb.
     Packaging,
+    /// Compiling for 64-bit Arm.
+    Arm,
 }
 
 const PACKAGES: &[Package] = &[
@@ -45,13 +47,15 @@ const PACKAGES: &[Package] = &[
     tool(Guest, "ethtool", "ethtool"),
     tool(Guest, "kmod", "depmod"),
     tool(SystemdGuest, "mmdebstrap", "mmdebstrap"),
+    tool(Arm, "gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc"),
+    tool(Arm, "libc6-dev-arm64-cross", "/usr/aarch64-linux-gnu/lib/libc.a"),
     tool(Packaging, "dpkg-dev", "dpkg-shlibdeps"),
 ];
 
 struct Package {
     purpose: Purpose,
     name: &'static str,
-    /// The package counts as installed when this program is found, wherever it came from.
+    /// The package counts as installed when this program or file is found, wherever it came from.
     program: &'static str,
     /// Debian would start a service of the package's name.
     server: bool,
@@ -76,7 +80,7 @@ impl Host {
         let _lock = self.lock("apt")?;
         let missing: Vec<_> = (PACKAGES.iter())
             .filter(|package| purposes.contains(&package.purpose))
-            .filter(|package| self.find(package.program).is_err())
+            .filter(|it| self.find(it.program).is_err() && !Path::new(it.program).is_file())
             .collect();
         if missing.is_empty() {
             return Ok(());
@@ -104,33 +108,15 @@ impl Host {
         Ok(installed.and(disabled)?)
     }
 
-    /// A folder of the cache that holds the files of the packages that `choose` names.
-    pub fn unpacked(
-        &self,
-        name: &str,
-        choose: impl Fn() -> Result<Vec<String>>,
-    ) -> Result<PathBuf> {
-        let _lock = self.lock("apt")?;
-        let folder = self.cache.join(name);
-        if folder.exists() {
-            return Ok(folder);
+    /// The source of the standard library, to compile it for BPF or for Arm.
+    pub fn install_rust_source(&self) -> Result<()> {
+        if !self.sysroot()?.join("lib/rustlib/src/rust/library").exists() {
+            cmd!(self.sh, "rustup component add rust-src").run()?;
         }
-        eprintln!("Unpacking Debian's {name} into {}", folder.display());
-        self.update_package_lists()?;
-        let packages = choose()?;
-        let sh = &self.sh;
-        let scratch = tempfile::tempdir_in(&self.cache)?;
-        let _in_scratch = sh.push_dir(scratch.path());
-        // apt's own user cannot write to a private cache.
-        cmd!(sh, "apt-get -qq -o APT::Sandbox::User=root download {packages...}").run()?;
-        for archive in sh.read_dir(".")? {
-            cmd!(sh, "dpkg-deb --extract {archive} files").quiet().run()?;
-        }
-        std::fs::rename(scratch.path().join("files"), &folder)?;
-        Ok(folder)
+        Ok(())
     }
 
-    fn update_package_lists(&self) -> Result<()> {
+    pub(super) fn update_package_lists(&self) -> Result<()> {
         // One unreachable source fails the update; it matters only if the next step fails too.
         Ok(self.apt_get().arg("update").ignore_status().run()?)
     }

@@ -1,24 +1,42 @@
-//! Runs the tests: on this machine, or on Debian's kernels under QEMU.
+//! Runs the tests on this machine. Its modules run them in guests, and on the packages.
 
+pub mod guests;
 pub mod install;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::host::Host;
 use crate::host::cargo::{Built, Executable};
 use crate::host::packages::Purpose;
-use crate::vm::{Guest, Series};
 
-/// More at once would starve the senders of tests that measure a rate.
-const ROOT_TEST_THREADS: &str = "--test-threads=2";
+/// The tests that need root mostly wait, so more run at once than a small machine has CPUs.
+const ROOT_TEST_THREADS: &str = "--test-threads=4";
+/// The test program that needs a guest's devices.
+const GUEST_TESTS: &str = "guest";
 
-/// Every test of the workspace. Only those in `tests/` get root.
-pub fn here(host: &Host, filter: Option<&str>) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Only tests whose name contains this
+    filter: Option<String>,
+    /// Also run the long tests
+    #[arg(long)]
+    long: bool,
+}
+
+impl Selection {
+    /// For a test program. The long tests are those that are marked `#[ignore]`.
+    fn arguments(&self) -> impl Iterator<Item = &str> {
+        self.filter.as_deref().into_iter().chain(self.long.then_some("--include-ignored"))
+    }
+}
+
+/// Every test that needs no guest. Only those in `tests/` get root.
+pub fn here(host: &Host, selection: &Selection) -> Result<()> {
     host.install(&[Purpose::Lab, Purpose::Services])?;
     let built = build(host)?;
     let path = host.sh.var_os("PATH").unwrap_or_default();
     let variables = [("RATELIMIT_BIN", built.program("ratelimit")?), ("PATH", path.as_ref())];
-    let mut tests: Vec<_> = built.tests().collect();
+    let mut tests: Vec<_> = built.tests().filter(|test| test.name() != GUEST_TESTS).collect();
     tests.sort_by_key(|test| (needs_root(host, test), test.name()));
 
     let mut failed = Vec::new();
@@ -29,32 +47,13 @@ pub fn here(host: &Host, filter: Option<&str>) -> Result<()> {
             false => host.sh.cmd(&test.path).envs(variables),
         };
         eprintln!("Testing {}", test.name());
-        if command.args(filter).quiet().run().is_err() {
+        if command.args(selection.arguments()).quiet().run().is_err() {
             failed.push(test.name());
         }
     }
-    if host.cargo().args(["test", "--workspace", "--doc"]).args(filter).run().is_err() {
+    let documentation = host.cargo().args(["test", "--workspace", "--doc"]);
+    if documentation.args(&selection.filter).run().is_err() {
         failed.push("documentation");
-    }
-    verdict(&failed)
-}
-
-/// The `kernel` tests, once on each kernel.
-pub fn in_guests(host: &Host, kernels: &[Series], filter: Option<&str>) -> Result<()> {
-    let built = build(host)?;
-    let test = built.tests().find(|test| needs_root(host, test) && test.name() == "kernel");
-    let test = test.context("cargo built no `kernel` tests")?;
-    let filter = shlex::try_join(filter)?;
-    // Attaching on one emulated CPU while the other runs a program can crash the guest.
-    let command = format!("kernel-tests --include-ignored --test-threads=1 {filter}");
-
-    let mut failed = Vec::new();
-    for &series in kernels {
-        let guest = Guest::new(host, series)?;
-        guest.files.program(&test.path, "kernel-tests")?;
-        if guest.run(built.program("ratelimit")?, &command)? != 0 {
-            failed.push(format!("Linux {series}"));
-        }
     }
     verdict(&failed)
 }

@@ -17,8 +17,8 @@ mount -t sysfs sys /sys
 mount -t bpf bpf /sys/fs/bpf
 mount -t tmpfs run /run
 for module in /modules/*/*; do insmod "$module"; done
-# Loading its module makes this one.
-ip link delete bond0
+# Loading the bonding module creates a bond.
+[ ! -e /sys/class/net/bond0 ] || ip link delete bond0
 ip link set lo up
 
 # QEMU's ports appear a moment after their driver: the output, then the exit code.

@@ -21,7 +21,6 @@ impl<'a> Initramfs<'a> {
         let root = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir()?;
         let initramfs = Self { host, root };
         initramfs.script("init", include_str!("init.sh"))?;
-        initramfs.program("busybox".as_ref(), "busybox")?;
         Ok(initramfs)
     }
 

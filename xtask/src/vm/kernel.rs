@@ -1,4 +1,4 @@
-//! Debian's kernels, unpacked into the cache and never installed.
+//! The Debian kernels that guests boot.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -9,21 +9,36 @@ use xshell::cmd;
 
 use crate::host::Host;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Series {
     #[value(name = "6.1")]
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    /// Too old for the filter
+    #[value(name = "5.10")]
+    V5_10,
+    /// Linux 6.18 or later with PREEMPT_RT, on which the filter refuses to start
+    Realtime,
+    /// Linux 6.1 on 64-bit Arm
+    Arm64,
 }
 
 impl Series {
-    /// Depends on the newest image of the series.
-    fn metapackage(self) -> &'static str {
+    /// The suite, and its package that depends on the newest image of the series.
+    fn origin(self) -> (&'static str, &'static str) {
         match self {
-            Self::V6_1 => "linux-image-cloud-amd64",
-            Self::V6_12 => "linux-image-6.12-cloud-amd64",
+            Self::V6_1 => ("bookworm", "linux-image-amd64"),
+            Self::V6_12 => ("bookworm-backports", "linux-image-amd64"),
+            Self::V5_10 => ("bullseye", "linux-image-amd64"),
+            Self::Realtime => ("trixie-backports", "linux-image-rt-amd64"),
+            Self::Arm64 => ("bookworm", "linux-image-arm64"),
         }
+    }
+
+    /// As Debian names it.
+    pub fn architecture(self) -> &'static str {
+        if self == Self::Arm64 { "arm64" } else { "amd64" }
     }
 }
 
@@ -34,32 +49,34 @@ impl fmt::Display for Series {
 }
 
 pub struct Kernel {
-    folder: PathBuf,
+    /// Holds `lib/modules`.
+    base: PathBuf,
+    pub image: PathBuf,
     pub release: String,
 }
 
 impl Kernel {
     pub fn fetch(host: &Host, series: Series) -> Result<Self> {
-        let sh = &host.sh;
-        let folder = host.unpacked(&format!("linux-{series}"), || {
-            let metapackage = series.metapackage();
-            let depends = cmd!(sh, "apt-cache depends {metapackage}").ignore_status().read()?;
-            let prefix = format!("linux-image-{series}.");
-            let image = depends.split_whitespace().find(|word| word.starts_with(&prefix));
-            let missing = || format!("apt offers no Linux {series}: run this on Debian 12 (amd64)");
-            Ok(vec![image.with_context(missing)?.to_owned()])
+        let (sh, (suite, metapackage)) = (&host.sh, series.origin());
+        let origin = (suite, series.architecture());
+        let folder = host.unpacked(&format!("kernel-{series}"), origin, |archive| {
+            // Newer kernels come as several packages, each with the release in its name.
+            let depends = archive.apt("apt-cache").args(["depends", "--important", "--recurse"]);
+            let depends = depends.arg(metapackage).read()?;
+            let is_part = |name: &&str| name.starts_with("linux-") && name.contains('.');
+            Ok(depends.lines().filter(is_part).map(str::to_owned).collect())
         })?;
-        let modules = sh.read_dir(folder.join("lib/modules"))?.pop();
-        let modules = modules.context("the kernel package has no modules")?;
+        let base = [folder.join("usr"), folder.clone()]
+            .into_iter()
+            .find(|base| base.join("lib/modules").exists());
+        let base = base.context("the kernel package has no modules")?;
+        let modules = sh.read_dir(base.join("lib/modules"))?.remove(0);
         let release = modules.file_name().unwrap_or_default().display().to_string();
+        let _lock = host.lock("depmod")?;
         if !modules.join("modules.dep.bin").exists() {
-            cmd!(sh, "depmod --basedir {folder} {release}").quiet().run()?;
+            cmd!(sh, "depmod --basedir {base} {release}").quiet().run()?;
         }
-        Ok(Self { folder, release })
-    }
-
-    pub fn image(&self) -> PathBuf {
-        self.folder.join(format!("boot/vmlinuz-{}", self.release))
+        Ok(Self { base, image: folder.join(format!("boot/vmlinuz-{release}")), release })
     }
 
     /// The files of these modules and of those they need, in the order to load them.
@@ -68,10 +85,10 @@ impl Kernel {
         host: &Host,
         names: impl Iterator<Item = &'a str>,
     ) -> Result<Vec<PathBuf>> {
-        let Self { folder, release } = self;
+        let Self { base, release, .. } = self;
         let steps = cmd!(
             host.sh,
-            "modprobe --config /dev/null -d {folder} -S {release} --show-depends --all {names...}"
+            "modprobe --config /dev/null -d {base} -S {release} --show-depends --all {names...}"
         );
         let mut files = Vec::new();
         for file in steps.read()?.lines().filter_map(|step| step.strip_prefix("insmod ")) {

@@ -1,5 +1,6 @@
 //! The interfaces of lab hosts, and their addresses.
 
+mod backlog;
 mod ioctl;
 mod tunnel;
 mod wire;

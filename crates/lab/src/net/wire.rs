@@ -1,11 +1,10 @@
 //! A veth pair between two hosts.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::thread;
-use std::time::Duration;
 
 use anyhow::Result;
 
+use super::backlog::flush_backlogs;
 use super::{Addresses, CLIENT_MAC, Family, Framing, SERVER_MAC, add_address, ioctl, mac_text};
 use crate::{Host, Receiver, Sender, Tally, wait_until};
 
@@ -97,8 +96,7 @@ impl Wire {
         let (sender, receiver) = (self.sender()?, self.receiver()?);
         let expected = self.arrived()? + send(&sender)?;
         wait_until("the frames to arrive", || Ok(self.arrived()? >= expected))?;
-        // A busy kernel may leave the last frames to a thread of its own.
-        thread::sleep(Duration::from_millis(20));
+        flush_backlogs(&self.client)?;
         receiver.take()
     }
 

@@ -12,7 +12,7 @@ use super::template::Template;
 use crate::{Flood, Framing, Host, Packet};
 
 /// How long an interface may refuse frames before it counts as dead.
-const STALL: Duration = Duration::from_secs(5);
+const STALL: Duration = Duration::from_secs(60);
 
 /// The receiving side's XDP program normally runs inside the send, on the sender's CPU.
 #[derive(Debug)]

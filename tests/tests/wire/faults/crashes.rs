@@ -29,6 +29,7 @@ fn acknowledges(bed: &Testbed, command: &str) -> bool {
 }
 
 #[test]
+#[ignore = "long"]
 fn two_hundred_crashes_among_set_and_reload_lose_no_change_and_leak_no_packet() {
     let bed = Testbed::new();
     bed.write_file("denied.txt", "# nobody yet\n");

@@ -43,7 +43,7 @@ fn an_address_twice_in_a_row_draws_on_a_second_budget_and_no_more() {
 #[test]
 fn changes_during_a_flood_take_effect_and_renew_no_budget() {
     let bed = Testbed::alone(WireOptions::default());
-    let daemon = bed.start("--rate 100");
+    let daemon = super::start(&bed, "default.rate = 100");
     let (client, everyone) = (bed.udp(SOURCES[0]), Flood::of(100).sources(Sources::Cycle(100)));
     bed.flood(&client, everyone);
 
@@ -61,6 +61,9 @@ fn changes_during_a_flood_take_effect_and_renew_no_budget() {
     });
     // The first budget's sources pass twice and the second's once.
     let counts = RuleCounts::read(&bed, "default");
-    assert!(counts.passed <= admission_bound(sent.elapsed) * 3 / 2 + BUDGET, "{counts:?} {sent:?}");
+    assert!(
+        counts.passed <= admission_bound(sent.elapsed) * 3 / 2 + *BUDGET,
+        "{counts:?} {sent:?}"
+    );
     assert_eq!(daemon.log().matches("flood of new sources has started").count(), 1);
 }

@@ -17,32 +17,38 @@ const LONG: Duration = Duration::from_secs(30);
 const SHORT: Duration = Duration::from_secs(10);
 
 #[test]
+#[ignore = "long"]
 fn ipv4_with_the_daemon_dead() {
     Trial::new(&[V4], 1).with_the_daemon_dead();
 }
 
 #[test]
+#[ignore = "long"]
 fn ipv6_with_the_daemon_dead() {
     Trial::new(&[V6], 1).with_the_daemon_dead();
 }
 
 #[test]
+#[ignore = "long"]
 fn ipv4_twice_from_each_address_with_the_daemon_dead() {
     Trial::new(&[V4], 2).with_the_daemon_dead();
 }
 
 #[test]
+#[ignore = "long"]
 fn ipv6_twice_from_each_address_with_the_daemon_dead() {
     Trial::new(&[V6], 2).with_the_daemon_dead();
 }
 
 #[test]
+#[ignore = "long"]
 fn the_smallest_table() {
     let trial = Trial::new(&[V6], 2);
     Trial { max_sources: 1024, crowd: 100, length: SHORT, ..trial }.with_the_daemon_dead();
 }
 
 #[test]
+#[ignore = "long"]
 fn a_table_that_is_already_full() {
     Trial { earlier_sources: 270_000, length: SHORT, ..Trial::new(&[V4], 2) }
         .with_the_daemon_dead();
@@ -50,15 +56,17 @@ fn a_table_that_is_already_full() {
 
 /// The burst of each rule's budget lasts for seconds, in which nobody is refused.
 #[test]
+#[ignore = "long"]
 fn a_flood_just_over_the_budget() {
-    let storm = Storm { families: &[V4], times: 1, rate: Some(2 * 60_000) };
+    let storm = Storm { families: &[V4], times: 1, rate: Some(*super::BUDGET as u32 * 12 / 5) };
     Trial { storm, length: SHORT, ..Trial::new(&[V4], 1) }.with_the_daemon_dead();
 }
 
 #[test]
+#[ignore = "long"]
 fn the_daemon_reports_a_flood_once_and_does_not_grow() {
     let bed = Testbed::alone(WireOptions::default());
-    let mut daemon = bed.start_with_config(POLICY);
+    let mut daemon = super::start(&bed, POLICY);
     let cast = Cast { bed: &bed, family: V4, crowd: 1000 };
     cast.assemble();
     assert!(flooded_rules(&bed).is_empty());
@@ -97,7 +105,7 @@ impl Trial {
     fn with_the_daemon_dead(self) {
         let bed = Testbed::alone(WireOptions::default());
         let mut daemon =
-            bed.start_with_config(&format!("max_sources = {}\n{POLICY}", self.max_sources));
+            super::start(&bed, &format!("max_sources = {}\n{POLICY}", self.max_sources));
         fill_table(&bed, self.earlier_sources);
         let cast = Cast { bed: &bed, family: self.storm.families[0], crowd: self.crowd };
         cast.assemble();

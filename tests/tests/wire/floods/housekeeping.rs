@@ -17,7 +17,7 @@ fn in_floods<T>(prepare: impl Fn(&Testbed) -> T, work: impl Fn(&Testbed, &T)) {
     for times in [1, 2] {
         let bed = Testbed::alone(WireOptions { discovery: true, ..WireOptions::default() });
         let prepared = prepare(&bed);
-        let _daemon = bed.start("--rate 100");
+        let _daemon = super::start(&bed, "default.rate = 100");
         Storm::at_full_speed(&Family::BOTH, times).during(&bed, || {
             assert_eq!(flooded_rules(&bed), ["default"]);
             // The second budget's burst lasts longer than the first's.
@@ -28,6 +28,7 @@ fn in_floods<T>(prepare: impl Fn(&Testbed) -> T, work: impl Fn(&Testbed, &T)) {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_dhcp_lease_is_obtained() {
     const SERVER: &str = "--no-daemon --conf-file=/dev/null --port=0 --leasefile-ro --no-ping \
         --interface=eth0 --dhcp-range=198.18.0.100,198.18.0.100";
@@ -47,6 +48,7 @@ fn a_dhcp_lease_is_obtained() {
 }
 
 #[test]
+#[ignore = "long"]
 fn neighbours_resolve_in_both_directions() {
     let socket = |host: &Host| host.run(|| Ok(UdpSocket::bind("[::]:9")?)).unwrap();
     let sockets = |bed: &Testbed| (socket(&bed.server), socket(&bed.client));
@@ -68,6 +70,7 @@ fn neighbours_resolve_in_both_directions() {
 }
 
 #[test]
+#[ignore = "long"]
 fn path_mtu_discovery_completes() {
     const UPLOAD: u64 = 100_000;
     // The testbed's client is the router. Only its end of the far wire knows how narrow that is.

@@ -8,17 +8,24 @@ mod newcomers;
 mod storm;
 mod total;
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use ratelimit_tests::Testbed;
+use ratelimit_tests::{Daemon, Testbed};
 use serde_json::Value;
 
-/// The default of `new_sources`, a second.
-const BUDGET: u64 = 50_000;
+/// New sources a second: the default of `new_sources`, or less on a machine that cannot send a
+/// flood of twenty times as many.
+static BUDGET: LazyLock<u64> = LazyLock::new(|| (storm::top_speed() / 20).min(50_000));
+
+/// Starts a daemon with `config` and [`BUDGET`].
+fn start(bed: &Testbed, config: &str) -> Daemon {
+    bed.start_with_config(&format!("new_sources = {}\n{config}", *BUDGET))
+}
 
 /// The most sources that a rule may let in.
 fn admission_bound(flood: Duration) -> u64 {
-    (2.0 * BUDGET as f64 * (flood.as_secs_f64() + 1.0)) as u64
+    (2.0 * *BUDGET as f64 * (flood.as_secs_f64() + 1.0)) as u64
 }
 
 /// One rule's counters.

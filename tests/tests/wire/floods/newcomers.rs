@@ -16,6 +16,7 @@ const PATIENCE: Duration = Duration::from_millis(3500);
 const PORT: u16 = 80;
 
 #[test]
+#[ignore = "long"]
 fn a_new_tcp_client_connects_in_time_at_a_million_packets_a_second() {
     let bed = Testbed::alone(WireOptions::default());
     bed.client.ip("route add local 100.64.0.0/16 dev lo").unwrap();
@@ -29,7 +30,7 @@ fn a_new_tcp_client_connects_in_time_at_a_million_packets_a_second() {
     let listener = bed.server.run(|| Ok(Socket::new(Domain::IPV6, Type::STREAM, None)?)).unwrap();
     listener.bind(&SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT)).into()).unwrap();
     listener.listen(TRIES.into()).unwrap();
-    bed.start("--rate 100").kill();
+    super::start(&bed, "default.rate = 100").kill();
 
     let storm = Storm { families: &Family::BOTH, times: 1, rate: Some(1_000_000) };
     let (sent, tries) = storm.during(&bed, || {
@@ -43,7 +44,7 @@ fn a_new_tcp_client_connects_in_time_at_a_million_packets_a_second() {
             clients.into_iter().map(|client| client.join().unwrap()).collect::<Vec<_>>()
         })
     });
-    assert!(sent.packets > 4 * BUDGET * sent.elapsed.as_secs(), "that was no flood: {sent:?}");
+    assert!(sent.packets > 4 * *BUDGET * sent.elapsed.as_secs(), "that was no flood: {sent:?}");
     for (parity, family) in Family::BOTH.into_iter().enumerate() {
         let connected = tries.iter().skip(parity).step_by(2).filter(|&&it| it).count();
         println!("{family:?}: {connected} of {} connected", TRIES / 2);

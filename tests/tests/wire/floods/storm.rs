@@ -5,7 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ratelimit_bench::rig::{Rig, Senders, Traffic};
-use ratelimit_tests::{Family, Program, Sent, Testbed, meanwhile};
+use ratelimit_tests::{
+    Family, Host, Limiter, Program, Sent, Testbed, Wire, WireOptions, meanwhile,
+};
 
 /// More would use up the IPv4 addresses within one flood.
 const MOST_CPUS: usize = 4;
@@ -30,7 +32,7 @@ impl Storm {
 
     /// Floods until `work` is done. It starts once the burst of the budgets is spent.
     pub fn during<T>(self, bed: &Testbed, work: impl FnOnce() -> T) -> (Sent, T) {
-        let mut rig = rig_for(bed);
+        let mut rig = rig_for(&bed.server);
         let all_cpus = thread::available_parallelism().unwrap().get().min(MOST_CPUS);
         let cpus = if self.rate.is_some() { 1 } else { all_cpus };
         let (start, mut sent) = (Instant::now(), Sent::default());
@@ -48,7 +50,7 @@ impl Storm {
             self.rate.inspect(|_| thread::sleep(PACE));
             sent.packets
         };
-        while step() < 4 * super::BUDGET * u64::from(self.times) {}
+        while step() < 4 * *super::BUDGET * u64::from(self.times) {}
         let result = meanwhile(|| _ = step(), work);
         let speed = sent.packets as f64 / sent.elapsed.as_secs_f64() / 1e6;
         println!("{self:?} sent {speed:.2} Mpps for {:.1?}", sent.elapsed);
@@ -58,11 +60,21 @@ impl Storm {
 
 /// Sends one packet from each of `count` sources, within the budget.
 pub fn fill_table(bed: &Testbed, count: u32) {
-    rig_for(bed).introduce(&bed.server, Traffic::of(Senders::Known(count))).unwrap();
+    rig_for(&bed.server).introduce(&bed.server, Traffic::of(Senders::Known(count))).unwrap();
 }
 
-fn rig_for(bed: &Testbed) -> Rig {
+/// How many packets from new sources one CPU of this machine can send in a second.
+pub fn top_speed() -> u64 {
+    // No testbed: the caller may have the only one.
+    let wire = Wire::new(WireOptions::default()).unwrap();
+    let _daemon = Limiter::from_env(wire.server()).unwrap().start("eth0 --rate 100").unwrap();
+    let (mut rig, start) = (rig_for(wire.server()), Instant::now());
+    let sent = rig.run(wire.server(), Traffic::of(Senders::New), BATCH as u32).unwrap().packets;
+    (sent as f64 / start.elapsed().as_secs_f64()) as u64
+}
+
+fn rig_for(server: &Host) -> Rig {
     let mut rig = Rig::load(1).unwrap();
-    rig.plug(&Program::attached(&bed.server, "eth0").unwrap().unwrap()).unwrap();
+    rig.plug(&Program::attached(server, "eth0").unwrap().unwrap()).unwrap();
     rig
 }

@@ -37,12 +37,14 @@ fn elders_are_served_first(surge: impl FnOnce(&Testbed) -> f64) {
 }
 
 #[test]
+#[ignore = "long"]
 fn before_a_spoofed_flood() {
     let storm = Storm::at_full_speed(&Family::BOTH, 2);
     elders_are_served_first(|bed| storm.during(bed, || elders(bed, SURGE)).1);
 }
 
 #[test]
+#[ignore = "long"]
 fn before_a_crowd_that_stays_within_every_other_limit() {
     elders_are_served_first(|bed| {
         let crowd = Flood::lasting(SURGE).rate(20 * TOTAL).sources(Sources::Cycle(1000));

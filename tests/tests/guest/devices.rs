@@ -1,39 +1,25 @@
-//! Devices that only the QEMU guest is sure to have. `cargo xtask test --kernel` runs these.
-
-use std::{env, process::Command};
+//! The filter and `doctor` on each kind of card and device.
 
 use ratelimit_tests::{
     Daemon, Flood, Framing, Host, Limiter, Outcome, Program, Receiver, Sender, Testbed, Verdict,
     doctor, eventually, ip, output_of, shapes,
 };
 
-const LIMIT: &str = "--rate 1/hour --burst 5";
-const SOURCES: [&str; 2] = ["203.0.113.7", "2001:db8::7"];
-
-/// Moves the guest's interface that `variable` names into a host of its own.
-fn take_nic(variable: &str) -> (Host, String) {
-    let (host, name) = (Host::new().unwrap(), env::var(variable).expect(variable));
-    output_of(Command::new("ip").args(["link", "set", &name, "netns", &host.net_path()])).unwrap();
-    let quiet = "arp off addrgenmode none promisc on";
-    host.ip(&format!("link set {name} {quiet}\nlink set {name} up")).unwrap();
-    eventually("the carrier", || {
-        host.ip(&format!("link show {name}")).unwrap().contains("state UP")
-    });
-    (host, name)
-}
+use super::{
+    LIMIT, SOURCES,
+    cards::{self, take},
+};
 
 #[test]
-#[ignore = "needs the guest's virtio-net pair: cargo xtask test --kernel"]
 fn virtio_net_filters_every_shape_in_both_modes() {
-    let [(server, nic), (client, peer)] =
-        ["RATELIMIT_TEST_NIC", "RATELIMIT_TEST_NIC_PEER"].map(take_nic);
+    let [(server, nic), (client, peer)] = [cards::VIRTIO, cards::VIRTIO_PEER].map(take);
     let (limiter, sender) =
-        (Limiter::from_env(&server).unwrap(), Sender::open(&client, &peer).unwrap());
+        (Limiter::from_env(&server).unwrap(), Sender::open(&client, peer).unwrap());
     let frames = SOURCES.into_iter().flat_map(|source| shapes::of(ip(source)));
     let frames: Vec<_> = frames.map(|(_, frame)| frame).collect();
     for mode in ["native", "generic"] {
         let mut daemon = Daemon(limiter.start(&format!("{nic} {LIMIT} --mode {mode}")).unwrap());
-        let receiver = Receiver::open(&server, &nic, Framing::Ethernet).unwrap();
+        let receiver = Receiver::open(&server, nic, Framing::Ethernet).unwrap();
         sender.send(&frames).unwrap();
         let dropped = frames.len() as u64 - 10;
         eventually("the drops", || limiter.counters().unwrap().dropped >= dropped);
@@ -45,7 +31,6 @@ fn virtio_net_filters_every_shape_in_both_modes() {
 }
 
 #[test]
-#[ignore = "needs the 8021q module: cargo xtask test --kernel"]
 fn a_vlan_is_protected_from_its_parent_or_on_its_own_device() {
     let bed = Testbed::new();
     bed.server.ip("link add link eth0 name vlan5 type vlan id 5\nlink set vlan5 up").unwrap();
@@ -63,7 +48,6 @@ fn a_vlan_is_protected_from_its_parent_or_on_its_own_device() {
 }
 
 #[test]
-#[ignore = "needs the wireguard module: cargo xtask test --kernel"]
 fn the_program_on_wireguard_reads_packets_without_an_ethernet_header() {
     let bed = Testbed::new();
     bed.server.ip("link add wg0 type wireguard\nlink set wg0 up").unwrap();
@@ -89,15 +73,13 @@ fn doctors_advice_works(host: &Host, interface: &str, checks: &[&str]) {
 }
 
 #[test]
-#[ignore = "needs the guest's spare virtio-net card: cargo xtask test --kernel"]
 fn doctor_fixes_the_mtu_of_virtio_net() {
-    let (host, nic) = take_nic("RATELIMIT_TEST_SPARE_NIC");
+    let (host, nic) = take(cards::SPARE_VIRTIO);
     host.ip(&format!("link set {nic} mtu 9000")).unwrap();
-    doctors_advice_works(&host, &nic, &["MTU"]);
+    doctors_advice_works(&host, nic, &["MTU"]);
 }
 
 #[test]
-#[ignore = "needs the bonding module: cargo xtask test --kernel"]
 fn doctor_turns_off_the_large_receive_offload_of_a_bond() {
     let host = Host::new().unwrap();
     host.ip("link add bond0 type bond\nlink set bond0 up").unwrap();
@@ -106,15 +88,14 @@ fn doctor_turns_off_the_large_receive_offload_of_a_bond() {
 }
 
 #[test]
-#[ignore = "needs the guest's vmxnet3 card: cargo xtask test --kernel"]
 fn doctor_knows_whether_this_kernels_vmxnet3_has_native_mode() {
-    let (host, nic) = take_nic("RATELIMIT_TEST_VMXNET3");
+    let (host, nic) = take(cards::VMXNET3);
     host.ip(&format!("link set {nic} mtu 9000")).unwrap();
     let mut native = Limiter::from_env(&host).unwrap().command(&format!("run {nic} --mode native"));
     if host.read("/proc/sys/kernel/osrelease").unwrap().starts_with("6.1.") {
         Outcome::of(&mut native).assert_fails(1, &["only since Linux 6.6"]);
     } else {
         Outcome::of(&mut native).assert_fails(1, &["MTU of 9000"]);
-        doctors_advice_works(&host, &nic, &["MTU", "offloads"]);
+        doctors_advice_works(&host, nic, &["MTU", "offloads"]);
     }
 }
