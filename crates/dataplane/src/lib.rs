@@ -4,5 +4,7 @@ pub mod attach;
 pub mod compile;
 pub mod host;
 pub mod kernel;
+mod netlink;
+mod readiness;
 pub mod snapshot;
 mod sockets;

@@ -24,7 +24,7 @@ pub const USUAL_CPUS: &str = "2";
 const CONSOLE_MODULES: &str = "virtio_pci virtio_console";
 /// The cards are numbered in the order of their drivers here.
 const NETWORK_MODULES: &str = "virtio_net vmxnet3 igb e1000e \
-    veth tun dummy 8021q wireguard bonding bridge macvlan ip_gre ipip sit ip6_gre";
+    veth tun dummy 8021q tcp_diag wireguard bonding bridge macvlan ip_gre ipip sit ip6_gre";
 
 const MACHINE: &str = "-m 2G -nodefaults -display none -no-reboot \
     -device virtio-serial-pci -serial file:console \

@@ -11,7 +11,7 @@ use netlink_packet_route::{
 };
 use ratelimit_policy::model::HostFacts;
 
-use super::netlink;
+use crate::netlink;
 
 pub fn facts() -> Result<HostFacts> {
     Ok(HostFacts {

@@ -8,7 +8,7 @@ use netlink_packet_route::{
 };
 use ratelimit_api::report::XdpMode;
 
-use super::netlink;
+use crate::netlink;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interface {

@@ -5,12 +5,10 @@ pub mod doctor;
 mod ethtool;
 mod finding;
 mod interface;
-mod netlink;
 pub mod prerequisites;
-mod readiness;
 
 pub use addresses::{facts, forwards};
 pub use finding::{Finding, Severity};
 pub use interface::{Interface, Interfaces};
-pub use netlink::Notifications;
-pub use readiness::Readiness;
+
+pub use crate::{netlink::Notifications, readiness::Readiness};

@@ -1,15 +1,15 @@
-//! Dumps and change notifications over rtnetlink.
+//! Dumps and change notifications over netlink.
 
 use std::io;
 
 use netlink_packet_core::{
-    ErrorBuffer, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
-    NetlinkBuffer, NetlinkMessage,
+    DoneBuffer, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+    NetlinkMessage, NetlinkSerializable,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 
-use super::Readiness;
+use crate::readiness::Readiness;
 
 /// How often a dump is tried while the kernel reports that its table changed meanwhile.
 const ATTEMPTS: usize = 10;
@@ -20,26 +20,32 @@ where
     I: IntoIterator,
     C: Default + Extend<I::Item>,
 {
-    let mut request = NetlinkMessage::from(request);
-    request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
-    request.finalize();
-    let mut bytes = vec![0; request.buffer_len()];
-    request.serialize(&mut bytes);
-
-    let socket = open()?;
     let mut found = C::default();
     for _ in 0..ATTEMPTS {
         found = C::default();
-        socket.send(&bytes, 0)?;
-        if receive_dump(&socket, |payload| found.extend(parse(payload)))? {
+        if visit_dump(NETLINK_ROUTE, request.clone().into(), |payload| {
+            found.extend(parse(payload))
+        })? {
             break;
         }
     }
     Ok(found)
 }
 
-/// Returns whether the dump was consistent.
-fn receive_dump(socket: &Socket, mut each: impl FnMut(&[u8])) -> io::Result<bool> {
+/// Calls `each` with the payload of each message of a dump. Returns `false` if the kernel's table
+/// changed meanwhile.
+pub fn visit_dump(
+    protocol: isize,
+    mut request: NetlinkMessage<impl NetlinkSerializable>,
+    mut each: impl FnMut(&[u8]),
+) -> io::Result<bool> {
+    request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
+    request.finalize();
+    let mut bytes = vec![0; request.buffer_len()];
+    request.serialize(&mut bytes);
+    let socket = open(protocol)?;
+    socket.send(&bytes, 0)?;
+
     let mut consistent = true;
     loop {
         let (datagram, _) = socket.recv_from_full()?;
@@ -48,12 +54,14 @@ fn receive_dump(socket: &Socket, mut each: impl FnMut(&[u8])) -> io::Result<bool
             let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
             consistent &= message.flags() & NLM_F_DUMP_INTR == 0;
             match message.message_type() {
-                NLMSG_DONE => return Ok(consistent),
-                NLMSG_ERROR => {
-                    let error =
-                        ErrorBuffer::new_checked(message.payload()).map_err(io::Error::other)?;
-                    let code = error.code().map_or(0, |code| -code.get());
-                    return Err(io::Error::from_raw_os_error(code));
+                // Both start with an error code. A dump that fails halfway reports that in NLMSG_DONE.
+                NLMSG_DONE | NLMSG_ERROR => {
+                    let end =
+                        DoneBuffer::new_checked(message.payload()).map_err(io::Error::other)?;
+                    return match end.code() {
+                        0.. => Ok(consistent),
+                        code => Err(io::Error::from_raw_os_error(-code)),
+                    };
                 }
                 _ => each(message.payload()),
             }
@@ -62,8 +70,8 @@ fn receive_dump(socket: &Socket, mut each: impl FnMut(&[u8])) -> io::Result<bool
     }
 }
 
-fn open() -> io::Result<Socket> {
-    let mut socket = Socket::new(NETLINK_ROUTE)?;
+fn open(protocol: isize) -> io::Result<Socket> {
+    let mut socket = Socket::new(protocol)?;
     socket.bind_auto()?;
     Ok(socket)
 }
@@ -89,7 +97,7 @@ impl Notifications {
     }
 
     fn join(groups: &[u32]) -> io::Result<Self> {
-        let socket = open()?;
+        let socket = open(NETLINK_ROUTE)?;
         socket.set_non_blocking(true)?;
         groups.iter().try_for_each(|&group| socket.add_membership(group))?;
         Ok(Self { readiness: Readiness::of(&socket)?, socket })
