@@ -31,6 +31,7 @@ impl Limiter {
     }
 
     /// The binary that `cargo xtask` built for tests and benchmarks.
+    #[cfg(feature = "testing")]
     pub fn from_env(host: &Host) -> Result<Self> {
         let binary = std::env::var_os("RATELIMIT_BIN")
             .context("RATELIMIT_BIN must name the binary: `cargo xtask` builds it and sets that")?;

@@ -1,14 +1,11 @@
 //! What `ip` cannot do to an interface.
 
-use std::fs::File;
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, ensure};
-use libc::{c_char, c_short, ifreq};
+use libc::{c_char, ifreq};
 use nix::errno::Errno;
-
-use super::Framing;
 
 /// Makes the kernel finish checksums, and so also cut segments, before `interface` sends:
 /// the other end then sees packets as they would come off a cable.
@@ -22,18 +19,7 @@ pub(super) fn disable_offloads(interface: &str) -> Result<()> {
     unsafe { call(&socket, libc::SIOCETHTOOL as _, &mut request) }.context("cannot set offloads")
 }
 
-/// Makes a tap or tun interface that lasts as long as the file. Writes arrive on the interface.
-pub(super) fn open_tunnel(interface: &str, framing: Framing) -> Result<File> {
-    let file = File::options().write(true).open("/dev/net/tun").context("no /dev/net/tun")?;
-    let kind = if framing == Framing::Ethernet { libc::IFF_TAP } else { libc::IFF_TUN };
-    let mut request = request_for(interface)?;
-    request.ifr_ifru.ifru_flags = (kind | libc::IFF_NO_PI) as c_short;
-    // SAFETY: this request holds no pointer.
-    unsafe { call(&file, libc::TUNSETIFF, &mut request) }.context("cannot make a tunnel")?;
-    Ok(file)
-}
-
-fn request_for(interface: &str) -> Result<ifreq> {
+pub(super) fn request_for(interface: &str) -> Result<ifreq> {
     ensure!(interface.len() < libc::IFNAMSIZ, "the interface name {interface} is too long");
     // SAFETY: all zeroes is a valid `ifreq`.
     let mut request: ifreq = unsafe { std::mem::zeroed() };
@@ -45,7 +31,11 @@ fn request_for(interface: &str) -> Result<ifreq> {
 
 /// # Safety
 /// `code` must take an `ifreq`, and any pointer that it reads from `request` must be valid.
-unsafe fn call(file: impl AsFd, code: libc::Ioctl, request: &mut ifreq) -> nix::Result<()> {
+pub(super) unsafe fn call(
+    file: impl AsFd,
+    code: libc::Ioctl,
+    request: &mut ifreq,
+) -> nix::Result<()> {
     // SAFETY: by this function's contract.
     Errno::result(unsafe { libc::ioctl(file.as_fd().as_raw_fd(), code, request) }).map(drop)
 }

@@ -2,11 +2,13 @@
 
 mod backlog;
 mod ioctl;
+#[cfg(feature = "testing")]
 mod tunnel;
 mod wire;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+#[cfg(feature = "testing")]
 pub use tunnel::tunnel;
 pub use wire::{Wire, WireOptions};
 

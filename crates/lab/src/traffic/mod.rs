@@ -3,6 +3,7 @@
 mod flood;
 mod packet;
 mod receiver;
+#[cfg(feature = "testing")]
 mod schedule;
 mod sender;
 mod socket;
@@ -11,5 +12,6 @@ mod template;
 pub use flood::{Flood, Sources};
 pub use packet::{Packet, TcpFlags};
 pub use receiver::{Receiver, Tally};
+#[cfg(feature = "testing")]
 pub use schedule::{Schedule, write_capture};
 pub use sender::{Sender, Sent};

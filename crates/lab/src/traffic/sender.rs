@@ -1,7 +1,5 @@
 //! Puts frames on an interface, and knows how many really went.
 
-use std::fs::File;
-use std::io::Write;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,7 +22,8 @@ pub struct Sender {
 #[derive(Debug)]
 enum Outlet {
     Socket(PacketSocket),
-    Tunnel(File),
+    #[cfg(feature = "testing")]
+    Tunnel(std::fs::File),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,17 +40,21 @@ impl Sender {
         Ok(Self { outlet: Outlet::Socket(socket), framing: Framing::Ethernet })
     }
 
-    pub(crate) fn to_tunnel(file: File, framing: Framing) -> Self {
+    #[cfg(feature = "testing")]
+    pub(crate) fn to_tunnel(file: std::fs::File, framing: Framing) -> Self {
         Self { outlet: Outlet::Tunnel(file), framing }
     }
 
     /// Sends every frame, waiting while the interface's ring is full.
     pub fn send(&self, mut frames: &[impl AsRef<[u8]>]) -> Result<()> {
         let mut progress = Instant::now();
-        while let Some(first) = frames.first() {
+        while !frames.is_empty() {
             let taken = match &self.outlet {
                 Outlet::Socket(socket) => socket.send(frames),
-                Outlet::Tunnel(file) => { file }.write(first.as_ref()).map(|_| 1),
+                #[cfg(feature = "testing")]
+                Outlet::Tunnel(file) => {
+                    std::io::Write::write(&mut &*file, frames[0].as_ref()).map(|_| 1)
+                }
             };
             match taken.context("cannot send a frame")? {
                 0 => {
