@@ -165,3 +165,29 @@ fn after_losing_packets_it_watches_fewer_sources_and_scales_the_totals_up() {
     assert_eq!(report["capture"]["received"], 10 * number("sources"));
     assert_eq!(number("newcomers"), 4 * number("sources"));
 }
+
+#[test]
+fn suggest_and_the_program_agree_on_what_is_neighbour_discovery() {
+    let (bed, scratch) = (Testbed::new(), Scratch::default());
+    let host = "2001:db8::1";
+    let icmp = |kind, code| Packet::icmp(ip("2001:db8:1::7"), ip(host), kind, code);
+    for (packet, exempt) in [
+        (icmp(133, 0).hop_limit(255), true),
+        (icmp(137, 0).hop_limit(255), true),
+        (icmp(135, 0).hop_limit(254), false),
+        (icmp(135, 1).hop_limit(255), false),
+        (icmp(135, 0).hop_limit(255).extension(60, 8), false),
+        (icmp(138, 0).hop_limit(255), false),
+    ] {
+        let mut schedule = Schedule::default();
+        schedule.stream(&packet, 0.0, 100.0, 200).unwrap();
+        let capture = format!("{} --host {host}", scratch.capture(&mut schedule));
+        let replayed = bed.json(&format!("replay {capture} --rate 1/hour"));
+        assert_eq!(replayed["dropped"]["packets"] == 0, exempt, "{packet:?}");
+        let suggested = bed.run(&format!("suggest {capture}"));
+        match exempt {
+            true => _ = suggested.assert_fails(1, &["0 packets"]),
+            false => assert_eq!(suggested.code, 0, "{packet:?}"),
+        }
+    }
+}

@@ -134,7 +134,9 @@ impl Headers {
             }
             (IpNumber::TCP, _) => (Transport::Other, 0, 14),
             (IpNumber::UDP, &[a, b, c, d, ..]) => (Transport::Udp(ports([a, b, c, d])), 8, 4),
-            (IpNumber::IPV6_ICMP, [133..=137, ..]) => (Transport::NeighbourDiscovery, 0, 2),
+            (IpNumber::IPV6_ICMP, [133..=137, 0, _, _, _, _, _, _, ..]) if is_on_link(&ip) => {
+                (Transport::NeighbourDiscovery, 0, 2)
+            }
             (IpNumber::ICMP | IpNumber::IPV6_ICMP, _) => (Transport::Icmp, 0, 2),
             _ => (Transport::Other, 0, 4),
         };
@@ -161,6 +163,12 @@ pub fn ethernet_header(ip: &[u8]) -> [u8; ETHERNET_LEN] {
 
 fn is_ipv6(ip: &[u8]) -> bool {
     ip.first().is_some_and(|first| first >> 4 == 6)
+}
+
+/// As in the program, neighbour discovery has no extension header and a hop limit of 255, which
+/// shows that no router has forwarded it (RFC 4861). Anything else is limited like other ICMP.
+fn is_on_link(ip: &LaxIpSlice) -> bool {
+    ip.ipv6().is_some_and(|ip| ip.header().hop_limit() == 255 && ip.extensions().is_empty())
 }
 
 fn is_later_fragment(ip: &LaxIpSlice) -> bool {
