@@ -11,7 +11,7 @@ use ratelimit_dataplane::{
     kernel::{Judgement, Outcome, Reason, SourceRow},
     snapshot,
 };
-use ratelimit_policy::model::{Policy, Prefixes, Rule};
+use ratelimit_policy::model::{Action, Policy, Prefixes, Rule};
 
 use super::report::Census;
 use crate::heaviest::{Heaviest, Weighed};
@@ -20,18 +20,13 @@ const MOST_SOURCES: usize = 200_000;
 
 pub struct Tally<'a> {
     rules: &'a [Rule],
-    /// By rule.
-    overrides: Vec<Overridden>,
+    /// Each override's network, and its rule if it names one.
+    overrides: HashSet<(IpNet, Option<&'a str>)>,
+    /// The prefix lengths in `overrides`, longest first.
+    lengths: Vec<u8>,
     /// With the rule's position.
     sources: Heaviest<(IpNet, Option<u16>), Sent>,
     dropped: u64,
-}
-
-/// The networks that have a limit of their own.
-struct Overridden {
-    networks: HashSet<IpNet>,
-    /// Longest first.
-    lengths: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -51,14 +46,22 @@ impl Weighed for Sent {
 
 impl<'a> Tally<'a> {
     pub fn new(policy: &'a Policy) -> Self {
-        let overrides = policy.rules.iter().map(|rule| {
-            let applying = policy.overrides.iter().filter(|it| it.applies_in(rule));
-            let networks: HashSet<_> = applying.map(|it| it.source).collect();
-            let lengths = networks.iter().map(IpNet::prefix_len).unique().sorted().rev().collect();
-            Overridden { networks, lengths }
-        });
-        let (overrides, sources) = (overrides.collect(), Heaviest::new(MOST_SOURCES));
-        Self { rules: &policy.rules, overrides, sources, dropped: 0 }
+        let overrides = policy.overrides.iter().map(|it| (it.source, it.rule.as_deref())).collect();
+        let lengths = policy
+            .overrides
+            .iter()
+            .map(|it| it.source.prefix_len())
+            .unique()
+            .sorted()
+            .rev()
+            .collect();
+        Self {
+            rules: &policy.rules,
+            overrides,
+            lengths,
+            sources: Heaviest::new(MOST_SOURCES),
+            dropped: 0,
+        }
     }
 
     pub fn add(&mut self, address: IpAddr, Judgement { rule, outcome }: Judgement) {
@@ -83,11 +86,17 @@ impl<'a> Tally<'a> {
     /// The network whose bucket `address` shares.
     fn source(&self, address: IpAddr, rule: Option<usize>) -> IpNet {
         let Some(rule) = rule else { return Prefixes::SOURCE.network(address) };
-        let shared = self.rules[rule].per.network(address);
-        let Overridden { networks, lengths } = &self.overrides[rule];
-        (lengths.iter().take_while(|&&length| length > shared.prefix_len()))
+        let rule = &self.rules[rule];
+        let shared = rule.per.network(address);
+        let has_override = |&network: &IpNet| {
+            rule.action == Action::Limit
+                && [None, Some(&*rule.name)]
+                    .iter()
+                    .any(|&name| self.overrides.contains(&(network, name)))
+        };
+        (self.lengths.iter().take_while(|&&length| length > shared.prefix_len()))
             .filter_map(|&length| Some(IpNet::new(address, length).ok()?.trunc()))
-            .find(|network| networks.contains(network))
+            .find(has_override)
             .unwrap_or(shared)
     }
 

@@ -137,10 +137,10 @@ fn overrides(tables: &[Spanned<raw::Override>], config: &Config) -> Checked<Vec<
         return Err(Problem::at(extra, message));
     }
     let mut seen = HashSet::new();
-    let mut overrides = Vec::new();
+    let (mut overrides, check) = (Vec::new(), config.override_check());
     for table in tables {
         let raw = table.get_ref();
-        if let Some(name) = &raw.rule {
+        if let Some(name) = raw.rule.as_ref().filter(|it| !check.has_limiting_rule(it.get_ref())) {
             config.limiting_rule(name.get_ref()).map_err(|error| Problem::at(name, error))?;
         }
         let (limit, rule) = (raw.limit(), raw::value(&raw.rule).map(|name| name.to_string()));
@@ -148,11 +148,7 @@ fn overrides(tables: &[Spanned<raw::Override>], config: &Config) -> Checked<Vec<
         let repeated = "an earlier override has the same source and rule; join the two";
         require(seen.insert((raw.source, rule.clone())), table, repeated)?;
         let entry = Override { source: raw.source.net(), rule, limit, until: Moment::NEVER };
-        let results: Vec<_> = (config.rules.iter())
-            .filter(|config| entry.applies_in(&config.rule))
-            .map(|config| limit.inheriting(&config.rule.limits.source))
-            .collect();
-        limit.validate_among(&results).map_err(|error| Problem::at(table, error))?;
+        check.validate(&entry).map_err(|error| Problem::at(table, error))?;
         overrides.push(entry);
     }
     // The later applies, and one that names its rule is meant to beat one that does not.

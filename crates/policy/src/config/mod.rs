@@ -18,7 +18,7 @@ pub use fleet::{FleetConfig, FleetUrl};
 
 use crate::{
     files,
-    model::{Access, Action, EntryKey, Limit, Origin, Override, Rule},
+    model::{Access, Action, EntryKey, Limit, Origin, Override, OverrideCheck, Rule},
     value::{Mode, Source, printable, quoted},
 };
 
@@ -113,6 +113,10 @@ impl Config {
                 list.sources.iter().map(move |&source| EntryKey { source, access, tag: None })
             },
         )
+    }
+
+    pub(crate) fn override_check(&self) -> OverrideCheck<'_> {
+        OverrideCheck::new(self.rules.iter().map(|config| &config.rule))
     }
 
     /// The rule `name`, if it is one that has limits.

@@ -5,10 +5,12 @@ mod describe;
 mod host;
 mod limit;
 mod listing;
+mod override_check;
 mod policy;
 
 pub use address_set::AddressRange;
 pub use host::{HostFacts, OwnAddresses};
 pub use limit::*;
 pub use listing::*;
+pub(crate) use override_check::OverrideCheck;
 pub use policy::*;

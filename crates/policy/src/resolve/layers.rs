@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::{
     clock::Moment,
     config::{Config, RuleConfig},
-    model::{Limit, Limits, Origin, Override, Rule},
+    model::{Limit, Limits, Origin, Override, OverrideCheck, Rule},
     store::{Changes, Setting, Target},
     value::Source,
 };
@@ -31,12 +31,13 @@ struct Layer<'a> {
 
 impl Layered {
     pub fn new(config: &Config, fleet: &Changes, local: &Changes, now: Moment) -> Self {
-        let mut ignored = Vec::new();
+        let (mut ignored, known) = (Vec::new(), config.override_check());
         let (mut rule_layers, mut override_layers) = (Vec::new(), Vec::new());
         for (changes, origin) in [(fleet, Origin::Fleet), (local, Origin::CommandLine)] {
             for (target, setting, until) in changes.settings(now) {
                 let layer = Layer { target, setting, until, origin };
-                match (target.rule().map(|name| config.limiting_rule(name)), target) {
+                let unknown = target.rule().filter(|name| !known.has_limiting_rule(name));
+                match (unknown.map(|name| config.limiting_rule(name)), target) {
                     (Some(Err(error)), _) => ignored.push(refusal(target, origin, &error)),
                     (_, Target::Rule { .. }) => rule_layers.push(layer),
                     (_, Target::Source { source, .. }) => override_layers.push((*source, layer)),
@@ -56,6 +57,7 @@ impl Layered {
             let (rule, limit) = (layer.target.rule().map(ToString::to_string), layer.setting.limit);
             (Override { source: source.net(), rule, limit, until: layer.until }, layer.origin)
         });
+        let check = OverrideCheck::new(self.rules.iter().map(|(rule, _)| rule));
         let mut all: Vec<Option<(Override, Origin)>> = Vec::new();
         let mut lasting: HashMap<(IpNet, Option<String>), (usize, Limit)> = HashMap::new();
         for (mut entry, origin) in written.chain(set) {
@@ -63,7 +65,7 @@ impl Layered {
             if let Some((_, earlier)) = lasting.get(&key) {
                 entry.limit = entry.limit.over(earlier);
             }
-            if let Err(error) = self.check_override(&entry) {
+            if let Err(error) = check.check_bounds(&entry) {
                 let what = format!("the limit of {}", Source::from(entry.source));
                 self.ignored.push(refusal(what, origin, &error));
                 continue;
@@ -76,17 +78,6 @@ impl Layered {
             all.push(Some((entry, origin)));
         }
         self.overrides = all.into_iter().flatten().collect();
-    }
-
-    fn check_override(&self, entry: &Override) -> Result<()> {
-        // A rate comes with its default burst, which is always within bounds.
-        if (Limit { rate: None, bandwidth: None, ..entry.limit }).is_empty() {
-            return Ok(());
-        }
-        (self.rules.iter())
-            .filter(|(rule, _)| entry.applies_in(rule))
-            .flat_map(|(rule, _)| rule.limits_in_turn())
-            .try_for_each(|limits| entry.limit.inheriting(&limits.source).check_bounds())
     }
 
     /// What holds for `target`, by rule.

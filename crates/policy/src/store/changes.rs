@@ -86,11 +86,11 @@ impl Changes {
     /// whenever a configuration is loaded; if it returns any lines, log them and save.
     pub fn reconcile(&mut self, config: &Config, now: Moment) -> Vec<String> {
         self.forget_ended(now);
-        let bases = bases(config);
+        let (bases, known) = (bases(config), config.override_check());
         let mut replaced = Vec::new();
         for change in &mut self.limits {
             // A rule that is gone may come back unchanged.
-            if change.target.rule().is_some_and(|name| config.limiting_rule(name).is_err()) {
+            if change.target.rule().is_some_and(|name| !known.has_limiting_rule(name)) {
                 continue;
             }
             let base = bases.get(&change.target).copied().unwrap_or_default();
