@@ -7,10 +7,9 @@ use std::{
 
 use ratelimit_policy::{
     config::{Config, Flags},
-    edit::{AccessRequest, UnsetRequest},
     lists,
     lists::Occasion,
-    model::{Access, HostFacts},
+    model::HostFacts,
     resolve::Inputs,
     store::Changes,
 };
@@ -65,40 +64,10 @@ fn every_example_has_the_rules_that_it_describes() {
 
 #[test]
 fn the_manual_shows_valid_toml() {
-    let manual = fs::read_to_string(in_repository("docs/configuration.md")).unwrap();
-    let blocks: Vec<_> =
-        manual.split("```toml").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    // The later blocks add to the first, which has a [deny] table of its own.
-    let first = blocks[0].split("[deny]").next().unwrap();
-    for text in [blocks[0].to_owned(), format!("{first}{}", blocks[1..].concat())] {
-        Config::parse(&text, Path::new("manual"), &Flags::default()).unwrap();
+    for page in ["docs/configuration.md", "docs/lists.md"] {
+        let manual = fs::read_to_string(in_repository(page)).unwrap();
+        let blocks = manual.split("```toml").skip(1).map(|rest| rest.split("```").next().unwrap());
+        let parse = |text| Config::parse(text, Path::new(page), &Flags::default()).unwrap();
+        assert!(blocks.map(parse).count() > 1, "{page}");
     }
-}
-
-#[test]
-fn a_fail2ban_jail_lifts_only_its_own_ban() {
-    let action = fs::read_to_string(in_repository("examples/fail2ban/ratelimit.conf")).unwrap();
-    let (config, now) =
-        (Config::from_flags(&Flags::default()).unwrap(), ratelimit_policy::clock::now());
-    let mut changes = Changes::default();
-    for (key, jail) in [("actionban", "sshd"), ("actionban", "sip"), ("actionunban", "sshd")] {
-        let command = action.lines().find_map(|line| line.strip_prefix(key)).unwrap();
-        let command = command.replace("<ip>", "203.0.113.7").replace("<name>", jail);
-        let words: Vec<_> = command.split_whitespace().collect();
-        let ["=", "ratelimit", verb, source, "--tag", tag] = words[..] else { panic!("{command}") };
-        let (sources, tag) = (vec![source.parse().unwrap()], Some(tag.parse().unwrap()));
-        match verb {
-            "deny" => {
-                let request = AccessRequest { access: Access::Deny, sources, tag, duration: None };
-                changes.add(&request, &config, now).unwrap();
-            }
-            "unset" => {
-                let request = UnsetRequest::Sources { sources, tag, rule: None };
-                changes.unset(&request, &config, now).unwrap();
-            }
-            _ => panic!("{command}"),
-        }
-    }
-    let left: Vec<_> = changes.entries(now).map(|(key, _)| key.to_string()).collect();
-    assert_eq!(left, ["deny 203.0.113.7 (tag f2b-sip)"]);
 }

@@ -72,6 +72,11 @@ impl Instance {
         self.list_copies().join("gateways.json")
     }
 
+    /// The folder in which fail2ban leaves its bans for the daemon.
+    pub fn spool(&self) -> PathBuf {
+        self.state().join("spool")
+    }
+
     /// The folder of the fleet's last known entries.
     pub fn fleet(&self) -> PathBuf {
         self.state().join("fleet")

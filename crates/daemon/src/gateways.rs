@@ -17,7 +17,7 @@ use tracing::warn;
 /// The host as it is, with its last IPv4 gateways while it has none.
 pub fn host_facts(config: &Config, instance: &Instance) -> Result<HostFacts> {
     let mut host = host::facts()?;
-    if !config.deny.files.is_empty() || config.fleet.is_some() {
+    if config.deny.is_downloaded() || config.fleet.is_some() {
         remember_or_recall(&mut host.gateways, &instance.last_gateways());
     }
     Ok(host)

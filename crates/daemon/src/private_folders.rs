@@ -16,7 +16,13 @@ const PRIVATE: u32 = 0o700;
 /// Makes private the folders that `instance` has, and all that this process creates from now on.
 pub fn enforce(instance: &Instance) {
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
-    let state = [STATE.into(), instance.state(), instance.list_copies(), instance.fleet()];
+    let state = [
+        STATE.into(),
+        instance.state(),
+        instance.list_copies(),
+        instance.fleet(),
+        instance.spool(),
+    ];
     let folders = state.into_iter().chain([Instance::all_pins(), instance.pins()]);
     for folder in folders.filter(|folder| has_other_mode(folder)) {
         if let Err(cause) = fs::set_permissions(&folder, Permissions::from_mode(PRIVATE)) {

@@ -12,7 +12,7 @@ use ratelimit_dataplane::{
 };
 use ratelimit_policy::{
     clock,
-    lists::ListRole,
+    lists::{ListReport, ListRole},
     model::{Access, Listing},
 };
 
@@ -37,10 +37,10 @@ pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
     let floods = daemon.enforcer.filter.floods().into_iter().map(|Flood { rule, since }| {
         FloodRow { rule, seconds: Duration::from_nanos(now.0.saturating_sub(since.0)).as_secs() }
     });
-    let stale_lists = daemon.lists.iter().filter_map(|list| {
-        let cause = list.fallback.as_ref()?;
-        Some(format!("the last good copy of {} is in use: {cause}", list.name()))
-    });
+    let reload = daemon.reload_failure.iter().map(|why| format!("the last reload failed: {why}"));
+    let inputs = (daemon.lists.iter().flat_map(ListReport::warnings))
+        .chain(reload)
+        .chain(daemon.spool_failure.clone());
     let ignored = not_in_force(&listing.ignored);
     Ok(Status {
         instance: daemon.launch.instance.to_string(),
@@ -56,7 +56,7 @@ pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
         table: Some(TableStatus { sources, max_sources, probation, bans }),
         floods: floods.collect(),
         fleet: daemon.fleet.status(),
-        warnings: stale_lists.chain(daemon.enforcer.storage.warnings()).chain(ignored).collect(),
+        warnings: inputs.chain(daemon.enforcer.storage.warnings()).chain(ignored).collect(),
     })
 }
 
@@ -81,7 +81,8 @@ pub fn explain(daemon: &Daemon, address: IpAddr) -> Result<Explanation> {
         &daemon.lists,
         daemon.enforcer.config().dry_run,
     );
-    Ok(Explanation { ban: it.ban.map(|ban| daemon.fleet.attribute(ban)), ..it })
+    let ban = it.ban.map(|ban| daemon.fleet.attribute(ban));
+    Ok(Explanation { ban, location: daemon.geo.locate(address), ..it })
 }
 
 pub fn listing(daemon: &Daemon) -> Listing {

@@ -38,7 +38,7 @@ use crate::{
     state::Daemon,
     summary,
     systemd::notify,
-    tasks::{addresses, events, fleet},
+    tasks::{addresses, events, fleet, spool},
 };
 
 /// How often to try again to store changes that are only in memory.
@@ -131,7 +131,7 @@ fn start(
     let instance = &launch.instance;
     let group = config.group.as_deref().map(group_id).transpose()?;
     let host = gateways::host_facts(&config, instance)?;
-    let mut loaded = lists::load(&config, &host, Occasion::Start(&instance.list_copies()))?;
+    let mut loaded = lists::load(&config, &host, Occasion::Enforce(&instance.list_copies()))?;
     let config = Arc::new(config);
     let mut enforcer = Enforcer::open(instance, config.clone(), host)?;
     let fleet = Membership::new(&config, instance)?;
@@ -151,6 +151,7 @@ fn start(
     let samples = Samples::new(enforcer.filter.counters()?);
     loaded.keep_copies();
     let lists = std::mem::take(&mut loaded.reports);
+    let geo = loaded.geo.clone();
     drop(loaded);
     memory::give_back();
 
@@ -159,6 +160,9 @@ fn start(
         started: Instant::now(),
         enforcer,
         lists,
+        geo,
+        reload_failure: None,
+        spool_failure: None,
         fleet,
         socket,
         metrics,
@@ -172,6 +176,8 @@ fn start(
 async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Result<Ending> {
     let Signals { mut interrupt, mut terminate, mut hand_over, hang_up, interfaces, addresses } =
         signals;
+    // What came while no daemon ran applies before any command. The task reports a failure.
+    spool::drain(&mut daemon.enforcer, &daemon.launch.instance.spool()).ok();
     let (handle, mut jobs) = Handle::new();
     let mut tasks = JoinSet::new();
     let responder = handle.clone();
@@ -187,6 +193,7 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
     tasks.spawn(addresses::follow(handle.clone(), addresses));
     tasks.spawn(events::log_bans_and_floods(handle.clone(), daemon.enforcer.filter.events()?));
     tasks.spawn(fleet::follow(handle.clone()));
+    tasks.spawn(spool::follow(handle.clone()));
     tasks.spawn(events::log_lines_left_out(handle, left_out));
     notify(&[NotifyState::Ready]);
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use ratelimit_policy::lists::ListReport;
+use ratelimit_policy::lists::{Geo, ListReport};
 
 use crate::{
     control::Socket, enforcer::Enforcer, launch::Launch, membership::Membership, metrics::Endpoint,
@@ -15,6 +15,11 @@ pub struct Daemon {
     pub enforcer: Enforcer,
     /// One report for each list in force.
     pub lists: Vec<ListReport>,
+    pub geo: Geo,
+    /// Why the last reload changed nothing.
+    pub reload_failure: Option<String>,
+    /// Why the lines in the spool cannot be applied.
+    pub spool_failure: Option<String>,
     pub fleet: Membership,
     pub socket: Socket,
     pub metrics: Endpoint,

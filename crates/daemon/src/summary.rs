@@ -16,7 +16,7 @@ pub fn log_config(daemon: &Daemon, notes: &[String]) {
     };
     info!("default: {}; other rules: {}{dry}", default.limits, named.len());
     for list in &daemon.lists {
-        let troubled = list.fallback.is_some() || list.not_copied.is_some();
+        let troubled = list.warnings().next().is_some();
         let line = logging::one_line(list);
         if troubled { warn!("{line}") } else { info!("{line}") }
     }

@@ -1,7 +1,10 @@
-//! Helpers for unit tests.
+//! Helpers for tests.
+
+mod geo;
 
 use std::{fmt::Debug, str::FromStr};
 
+pub use geo::geo_database;
 use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
 /// The same cases in every run.

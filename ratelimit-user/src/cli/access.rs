@@ -1,11 +1,11 @@
 //! `allow` and `deny`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use ratelimit_api::control::Request;
 use ratelimit_policy::{
     edit::{AccessOutcome, AccessRequest},
-    model::Access,
+    model::{Access, AddressSet},
     value::{Source, Span, Tag},
 };
 
@@ -49,6 +49,12 @@ pub struct Entries {
 impl Entries {
     pub(super) fn add(self, access: Access, context: &Context) -> Result<()> {
         let Self { sources, duration, tag, reach, force } = self;
+        let is_most = || AddressSet::from_iter(sources.iter().copied()).covers_most_of_internet();
+        ensure!(
+            access == Access::Allow || force.force || !is_most(),
+            "this would deny most of the public internet; if that is meant, allow your own \
+             addresses first, and add --force"
+        );
         let kind = if reach.fleet { Request::FleetAccess } else { Request::Access };
         let request = kind(AccessRequest { access, sources, tag, duration }, force.guard());
         context.output.print(&context.client.ask::<AccessOutcome>(&request)?)

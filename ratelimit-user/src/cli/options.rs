@@ -52,9 +52,9 @@ pub struct Reach {
 
 #[derive(Args, Clone, Copy)]
 pub struct Force {
-    /// Go ahead even if that cuts your own SSH connection
+    /// Go ahead even if that cuts your own SSH connection, or denies most of the internet
     #[arg(long)]
-    force: bool,
+    pub force: bool,
 }
 
 impl Force {

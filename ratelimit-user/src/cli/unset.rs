@@ -14,10 +14,11 @@ use super::{
 /// Take back a `set`, `allow` or `deny`, or lift a ban
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true).multiple(true)
-    .args(["sources", "rule", "all"]))]
+    .args(["sources", "rule", "tag", "all"]))]
 #[command(after_help = "Examples:
   sudo ratelimit unset 203.0.113.7                  Its limits, entries and ban
   sudo ratelimit unset 203.0.113.7 --tag fail2ban   Only the entries with that tag
+  sudo ratelimit unset --tag fail2ban               Every entry with that tag
   sudo ratelimit unset --rule default               Back to the limit of the file or flags
   sudo ratelimit unset --all")]
 pub struct Unset {
@@ -25,8 +26,8 @@ pub struct Unset {
     #[arg(value_name = "SOURCE")]
     sources: Vec<Source>,
 
-    /// Only the entries with this tag
-    #[arg(long, value_name = "NAME", requires = "sources", conflicts_with = "rule")]
+    /// Only the entries with this tag; without a SOURCE, all of them
+    #[arg(long, value_name = "NAME", conflicts_with = "rule")]
     tag: Option<Tag>,
 
     /// This rule's limit, or with a SOURCE its limit in this rule
@@ -47,10 +48,11 @@ pub struct Unset {
 impl Unset {
     pub(super) fn run(self, context: &Context) -> Result<()> {
         let Self { sources, tag, rule, all, reach, force } = self;
-        let request = match rule {
+        let request = match (rule, tag) {
             _ if all => UnsetRequest::All,
-            Some(rule) if sources.is_empty() => UnsetRequest::Rule(rule),
-            rule => UnsetRequest::Sources { sources, tag, rule },
+            (Some(rule), _) if sources.is_empty() => UnsetRequest::Rule(rule),
+            (_, Some(tag)) if sources.is_empty() => UnsetRequest::Tag(tag),
+            (rule, tag) => UnsetRequest::Sources { sources, tag, rule },
         };
         let kind = if reach.fleet { Request::FleetUnset } else { Request::Unset };
         let request = kind(request, force.guard());

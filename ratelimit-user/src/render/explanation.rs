@@ -51,6 +51,8 @@ impl Render for RuleStanding {
 impl Render for Explanation {
     fn render(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}.", self.address, verdict(self))?;
+        self.location.country.iter().try_for_each(|country| write!(f, "\ncountry {country}"))?;
+        self.location.network().iter().try_for_each(|network| write!(f, "\nnetwork {network}"))?;
         for ListedEntry { source, access, tag, origin, ends_in } in &self.entries {
             let tag = tag.as_ref().map(|tag| format!(", tag {tag}")).unwrap_or_default();
             write!(f, "\n{access} {source} ({origin}{tag}{})", for_how_long(*ends_in))?;

@@ -164,7 +164,14 @@ pub mod tests {
     pub fn overview(sources: &[&str]) -> Overview {
         let row = |source: &&str| {
             let (source, rule) = (source.parse().unwrap(), Some("default".to_owned()));
-            let totals = TopRow { source, rule, dropped: 1, passed: 1, reason: None };
+            let totals = TopRow {
+                source,
+                rule,
+                dropped: 1,
+                passed: 1,
+                reason: None,
+                location: Default::default(),
+            };
             ActiveRow { totals, rates: None, sources: 1 }
         };
         Overview { sources: sources.iter().map(row).collect(), ..Overview::default() }

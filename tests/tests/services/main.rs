@@ -1,5 +1,6 @@
 //! The limiter together with real servers and tools.
 
+mod fail2ban;
 mod fleet;
 mod prometheus;
 mod tcpdump;

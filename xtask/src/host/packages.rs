@@ -30,6 +30,7 @@ const PACKAGES: &[Package] = &[
     tool(Lab, "iproute2", "ip"),
     tool(Services, "busybox", "busybox"),
     tool(Services, "dnsmasq-base", "dnsmasq"),
+    server(Services, "fail2ban", "fail2ban-server"),
     tool(Services, "faketime", "faketime"),
     server(Services, "prometheus", "prometheus"),
     server(Services, "redis-server", "redis-server"),

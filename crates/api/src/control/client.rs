@@ -56,7 +56,7 @@ impl Client {
         let patience = Duration::from_secs(match request {
             Request::Status | Request::Detach(_) => 5,
             Request::Overview(_) | Request::Top { .. } => 60,
-            Request::Reload(_) => 300,
+            Request::Reload(_) | Request::ReloadAcceptShrunk(_) => 300,
             _ => 30,
         });
         let mut stream = self.connect(patience)?;

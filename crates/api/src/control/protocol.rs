@@ -33,6 +33,7 @@ pub enum Request {
     Access(AccessRequest, Guard),
     Unset(UnsetRequest, Guard),
     Reload(Guard),
+    ReloadAcceptShrunk(Guard),
     Detach(Vec<String>),
     Capture(Order),
     FleetReport,

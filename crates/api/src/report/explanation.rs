@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ratelimit_policy::{
-    lists::ListReport,
+    lists::{ListReport, Location},
     model::{Access, Action, Limits, ListedEntry, ListedOverride},
     value::Source,
 };
@@ -14,10 +14,12 @@ use super::BanRow;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Explanation {
     pub address: IpAddr,
+    #[serde(flatten)]
+    pub location: Location,
     /// What `allow` and `deny` come to.
     pub access: Option<Access>,
     pub entries: Vec<ListedEntry>,
-    /// The first allow file and the first deny file that hold the address.
+    /// The first allow list and the first deny list that hold the address.
     pub lists: Vec<ListReport>,
     pub ban: Option<BanRow>,
     /// Packets dropped because the source was denied or banned.

@@ -1,7 +1,10 @@
 //! The heaviest sources.
 
 use clap::ValueEnum;
-use ratelimit_policy::value::Source;
+use ratelimit_policy::{
+    lists::{Geo, Location},
+    value::Source,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,6 +20,15 @@ pub struct TopRow {
     pub passed: u64,
     /// Of the last drop.
     pub reason: Option<String>,
+    #[serde(flatten)]
+    pub location: Location,
+}
+
+impl TopRow {
+    /// A network gets the location of its first address.
+    pub fn locate(&mut self, geo: &Geo) {
+        self.location = geo.locate(self.source.net().addr());
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

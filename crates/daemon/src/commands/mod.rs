@@ -17,6 +17,7 @@ use ratelimit_api::{
 use serde::Serialize;
 use tracing::info;
 
+use self::reload::Shrunk;
 use crate::{
     control::{Caller, Connection},
     handle::Handle,
@@ -46,7 +47,12 @@ async fn dispatch(
             answer(handle.with(move |it| reports::explain(it, address)).await?)
         }
         Request::Capture(order) => answer(capture::run(handle, order, caller, client).await?),
-        Request::Reload(guard) => answer(reload::run(handle, guard, caller.to_string()).await?),
+        Request::Reload(guard) => {
+            answer(reload::run(handle, guard, Shrunk::Warn, caller.to_string()).await?)
+        }
+        Request::ReloadAcceptShrunk(guard) => {
+            answer(reload::run(handle, guard, Shrunk::Accept, caller.to_string()).await?)
+        }
         Request::Set(request) => {
             logged(caller, handle.with(move |it| local::set(it, &request)).await?)
         }

@@ -8,7 +8,7 @@ use ratelimit_api::{control::Guard, report::LoadedConfig};
 use ratelimit_dataplane::kernel::LoadedLists;
 use ratelimit_policy::{
     config::Config,
-    lists::{self, ListReport, Occasion},
+    lists::{self, Geo, ListReport, Occasion},
     model::HostFacts,
 };
 use sd_notify::NotifyState;
@@ -32,37 +32,61 @@ struct Next {
     group: Option<Gid>,
     host: HostFacts,
     lists: LoadedLists,
+    geo: Geo,
     reports: Vec<ListReport>,
+}
+
+/// What to do about a list that lost nine tenths of its entries. It applies either way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shrunk {
+    Warn,
+    Accept,
 }
 
 pub async fn on_sighup(handle: Handle, mut signal: Signal) -> Result<()> {
     while signal.recv().await.is_some() {
         // A failure is in the log already.
-        run(&handle, Guard(None), "SIGHUP".to_owned()).await.ok();
+        run(&handle, Guard(None), Shrunk::Warn, "SIGHUP".to_owned()).await.ok();
     }
     Ok(())
 }
 
 /// An error means that the old policy is still in force. What fails after the switch to the new
 /// one is listed in the result's `problems`.
-pub async fn run(handle: &Handle, guard: Guard, by: String) -> Result<LoadedConfig> {
+pub async fn run(
+    handle: &Handle,
+    guard: Guard,
+    shrunk: Shrunk,
+    by: String,
+) -> Result<LoadedConfig> {
     let _turn = handle.loading.lock().await;
     notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
-    let result = load(handle, guard, by.clone()).await;
+    let result = load(handle, guard, shrunk, by.clone()).await;
     notify(&[NotifyState::Ready]);
+    let failure = result.as_ref().err().map(logging::one_line);
+    let noted = handle.with(|daemon| {
+        daemon.reload_failure = failure;
+        Ok(())
+    });
+    noted.await.ok();
     result.inspect_err(|cause| error!(by, "reload failed: {}", logging::one_line(cause)))
 }
 
-async fn load(handle: &Handle, guard: Guard, by: String) -> Result<LoadedConfig> {
+async fn load(handle: &Handle, guard: Guard, shrunk: Shrunk, by: String) -> Result<LoadedConfig> {
     let (launch, file) =
         handle.with(|it| Ok((it.launch.clone(), it.enforcer.config().path.clone()))).await?;
     let (next, mut loaded) = in_background(move || {
         let config = Arc::new(launch.read_config(file.as_deref())?);
         let group = config.group.as_deref().map(group_id).transpose()?;
         let host = host_facts(&config, &launch.instance)?;
-        let loaded = lists::load(&config, &host, Occasion::Reload(&launch.instance.list_copies()))?;
+        let copies = launch.instance.list_copies();
+        let mut loaded = lists::load(&config, &host, Occasion::Enforce(&copies))?;
+        if shrunk == Shrunk::Accept {
+            loaded.accept_sizes();
+        }
         let lists = LoadedLists::new(&loaded.lists)?;
-        Ok((Next { config, group, host, lists, reports: loaded.reports.clone() }, loaded))
+        let (geo, reports) = (loaded.geo.clone(), loaded.reports.clone());
+        Ok((Next { config, group, host, lists, geo, reports }, loaded))
     })
     .await?;
     let mut report = handle.with(move |daemon| switch(daemon, next, guard)).await?;
@@ -87,7 +111,7 @@ async fn load(handle: &Handle, guard: Guard, by: String) -> Result<LoadedConfig>
 
 fn switch(daemon: &mut Daemon, next: Next, guard: Guard) -> Result<LoadedConfig> {
     let Daemon { launch, enforcer, fleet, .. } = daemon;
-    let Next { config, group, host, lists, reports } = next;
+    let Next { config, group, host, lists, geo, reports } = next;
     let mut notes = left_for_later(enforcer.config(), &config);
     let change = Change {
         config: Some(config.clone()),
@@ -101,7 +125,7 @@ fn switch(daemon: &mut Daemon, next: Next, guard: Guard) -> Result<LoadedConfig>
         daemon.metrics.move_along_with(config.metrics, absent, || enforcer.commit(change))?;
 
     // From here on, a step that fails must not stop the others or fail the reload.
-    daemon.lists = reports.clone();
+    (daemon.lists, daemon.geo) = (reports.clone(), geo);
     let admitted = daemon.socket.admit(group);
     let joined =
         fleet.join(config.fleet.as_ref(), &launch.instance).and_then(|()| fleet.follow(enforcer));
@@ -110,6 +134,8 @@ fn switch(daemon: &mut Daemon, next: Next, guard: Guard) -> Result<LoadedConfig>
         Err(cause) => (Vec::new(), Some(cause)),
     };
     let problems = [committed.attach_failure, admitted.err(), joined.err(), unread];
+    let problems = problems.iter().flatten().map(|cause| format!("{cause:#}"));
+    let stale = reports.iter().filter_map(ListReport::fallback_warning);
     notes.extend(committed.replaced);
     notes.extend(enforcer.storage.deferred());
     Ok(LoadedConfig {
@@ -117,7 +143,7 @@ fn switch(daemon: &mut Daemon, next: Next, guard: Guard) -> Result<LoadedConfig>
         interfaces,
         notes,
         ignored: enforcer.listing().ignored,
-        problems: problems.iter().flatten().map(|cause| format!("{cause:#}")).collect(),
+        problems: problems.chain(stale).collect(),
         ..LoadedConfig::checked(&config, reports)
     })
 }

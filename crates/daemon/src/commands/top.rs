@@ -23,15 +23,21 @@ const KEPT: Duration = Duration::from_secs(3);
 
 pub async fn totals(handle: &Handle, by: Ranking, count: usize) -> Result<Top> {
     let _turn = handle.scanning.lock().await;
-    let reader = handle.with(|it| Ok(it.enforcer.filter.reader())).await?;
-    in_background(move || Ok(snapshot::top_of_scan(&reader.sources()?, by, count))).await
+    let (reader, geo) = handle.with(|it| Ok((it.enforcer.filter.reader(), it.geo.clone()))).await?;
+    in_background(move || {
+        let mut top = snapshot::top_of_scan(&reader.sources()?, by, count);
+        top.0.iter_mut().for_each(|row| row.locate(&geo));
+        Ok(top)
+    })
+    .await
 }
 
 pub async fn overview(handle: &Handle, selection: Selection) -> Result<Overview> {
     let activity = activity(handle).await?;
-    let sources = in_background(move || Ok(activity.heaviest(selection))).await?;
+    let mut sources = in_background(move || Ok(activity.heaviest(selection))).await?;
     handle
         .with(move |daemon| {
+            sources.iter_mut().for_each(|row| row.totals.locate(&daemon.geo));
             let listing = reports::listing(daemon);
             let rules = listing.rules.iter().map(|rule| (rule.name.clone(), what_it_does(rule)));
             let (status, stats) = (reports::status(daemon, &listing)?, reports::stats(daemon)?);

@@ -32,8 +32,10 @@ pub fn conclude(
     outcome.removed.extend(lifted.iter().map(|source| format!("the ban of {source}")));
 
     // A tool that removes its own tag must not fail because the entry has expired.
-    let may_find_nothing =
-        matches!(request, UnsetRequest::All | UnsetRequest::Sources { tag: Some(_), .. });
+    let may_find_nothing = matches!(
+        request,
+        UnsetRequest::All | UnsetRequest::Tag(_) | UnsetRequest::Sources { tag: Some(_), .. }
+    );
     if outcome.removed.is_empty() && !may_find_nothing {
         bail!("{outcome}");
     }

@@ -49,7 +49,7 @@ async fn refresh_host(handle: &Handle) -> Result<()> {
     }
     let (facts, copies) = (host.clone(), launch.instance.list_copies());
     let rebuilt = in_background(move || {
-        if config.deny.files.is_empty() {
+        if !config.deny.is_downloaded() {
             return Ok(None);
         }
         let loaded = lists::load(&config, &facts, Occasion::Rebuild(&copies, &reports))?;

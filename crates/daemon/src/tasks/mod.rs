@@ -3,3 +3,4 @@
 pub mod addresses;
 pub mod events;
 pub mod fleet;
+pub mod spool;

@@ -23,7 +23,7 @@ pub fn explanation(
         seen.denied_by.map(|position| ListRole::Deny { position }),
     ];
     let holds = |list: &&ListReport| {
-        list.file.is_some() && roles.iter().flatten().any(|role| *role == list.role)
+        !list.is_inline() && roles.iter().flatten().any(|role| *role == list.role)
     };
     let rules = seen.rules.into_iter().filter(|view| view.from_matches).filter_map(|view| {
         let rule = listing.rules.iter().find(|rule| rule.name == view.rule)?;
@@ -31,6 +31,7 @@ pub fn explanation(
     });
     Explanation {
         address,
+        location: Default::default(),
         access: seen.access,
         lists: lists.iter().filter(holds).cloned().collect(),
         ban: seen.ban.map(BanRow::from),

@@ -22,7 +22,7 @@ impl From<SourceRow> for TopRow {
     fn from(SourceRow { source, rule, passed, dropped, reason }: SourceRow) -> Self {
         let reason = reason.map(|reason| reason.name().to_owned());
         let rule = rule.as_deref().map(str::to_owned);
-        Self { source: source.into(), rule, dropped, passed, reason }
+        Self { source: source.into(), rule, dropped, passed, reason, location: Default::default() }
     }
 }
 

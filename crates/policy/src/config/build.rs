@@ -1,4 +1,4 @@
-//! Checks the file as a whole and joins it with the flags.
+//! Checks the file as a whole, and applies the flags to it.
 
 use std::{
     collections::HashSet,
@@ -11,10 +11,10 @@ use ratelimit_common::policy::MAX_RULES;
 use toml::Spanned;
 
 use super::{
-    Config, Flags, FleetConfig, ListConfig, RuleConfig,
+    Config, Flags, FleetConfig, GeoSelection, ListConfig, RuleConfig,
     problem::{Checked, Problem, require},
     raw,
-    rule::{self, Surroundings},
+    rule::{self, Inherited},
 };
 use crate::{
     clock::Moment,
@@ -30,13 +30,17 @@ const DEFAULT_NEW_SOURCES: Rate = Rate::per_second(NonZeroU64::new(50_000).unwra
 
 pub fn config(file: raw::File, path: Option<&Path>, flags: &Flags) -> Checked<Config> {
     let directory = path.and_then(Path::parent).unwrap_or(Path::new(""));
-    let surroundings = Surroundings {
+    let inherited = Inherited {
         directory,
         new_sources: file.new_sources.map_or(Some(DEFAULT_NEW_SOURCES), |given| given.0),
     };
     let list = |list: &raw::List| ListConfig {
         sources: list.sources.clone(),
-        files: list.files.iter().map(|file| directory.join(file)).collect(),
+        files: list.files.iter().map(|file| file.within(directory)).collect(),
+        geo: GeoSelection {
+            countries: raw::value(&list.countries).unwrap_or_default(),
+            asns: raw::value(&list.asns).unwrap_or_default(),
+        },
     };
     let mut config = Config {
         path: path.map(PathBuf::from),
@@ -47,10 +51,11 @@ pub fn config(file: raw::File, path: Option<&Path>, flags: &Flags) -> Checked<Co
         max_sources: file.max_sources.as_ref().map_or(Ok(DEFAULT_MAX_SOURCES), max_sources)?,
         dry_run: flags.dry_run || file.dry_run,
         exempt_own_connections: file.exempt_own_connections.unwrap_or(true),
-        rules: rules(&file, &surroundings, flags)?,
+        rules: rules(&file, &inherited, flags)?,
         overrides: Vec::new(),
         allow: list(&file.allow),
         deny: list(&file.deny),
+        geo_files: geo_files(&file, directory)?,
         fleet: file.fleet.as_ref().map(|table| fleet(table, directory)).transpose()?,
     };
     config.overrides = overrides(&file.r#override, &config)?;
@@ -83,6 +88,22 @@ fn interfaces(file: &raw::File, flags: &Flags) -> Checked<Vec<String>> {
     Ok(names)
 }
 
+/// Refuses `countries` and `asns` where there is no database to look them up in.
+fn geo_files(file: &raw::File, directory: &Path) -> Checked<Vec<PathBuf>> {
+    let of_rules = file.rule.iter().map(Spanned::get_ref).map(|it| (&it.countries, &it.asns));
+    let of_lists = [&file.allow, &file.deny].map(|list| (&list.countries, &list.asns));
+    let remedy = r#"needs a database; add geo_files = ["FILE.mmdb"] before the first table"#;
+    for (countries, asns) in of_rules.chain(of_lists).filter(|_| file.geo_files.is_empty()) {
+        if let Some(key) = countries {
+            require(key.get_ref().is_empty(), key, format_args!("countries {remedy}"))?;
+        }
+        if let Some(key) = asns {
+            require(key.get_ref().is_empty(), key, format_args!("asns {remedy}"))?;
+        }
+    }
+    Ok(file.geo_files.iter().map(|path| directory.join(path)).collect())
+}
+
 fn metrics(address: &Spanned<String>) -> Checked<SocketAddr> {
     let remedy = r#"metrics needs an IP address and a port, as in "127.0.0.1:9464""#;
     address.get_ref().parse().map_err(|_| Problem::at(address, remedy))
@@ -92,7 +113,7 @@ fn max_sources(count: &Spanned<i64>) -> Checked<u32> {
     rule::number("max_sources", count, 1024..=1 << 24)
 }
 
-fn rules(file: &raw::File, surroundings: &Surroundings, flags: &Flags) -> Checked<Vec<RuleConfig>> {
+fn rules(file: &raw::File, inherited: &Inherited, flags: &Flags) -> Checked<Vec<RuleConfig>> {
     if let Some(extra) = file.rule.get(MAX_RULES) {
         let message = format!("there are more than {MAX_RULES} rules; join some of them");
         return Err(Problem::at(extra, message));
@@ -106,14 +127,14 @@ fn rules(file: &raw::File, surroundings: &Surroundings, flags: &Flags) -> Checke
         let reserved = "the name default is taken; choose another, or use the [default] table";
         require(*name.get_ref() != RuleName::default(), name, reserved)?;
         require(names.insert(name.get_ref()), name, "an earlier rule has this name; rename one")?;
-        rules.push(rule::named(name.get_ref(), table, surroundings)?);
+        rules.push(rule::named(name.get_ref(), table, inherited)?);
     }
-    rules.push(rule::default(file.default.as_ref(), &flags.limit, surroundings)?);
+    rules.push(rule::default(file.default.as_ref(), &flags.limit, inherited)?);
     check_ban_prefixes(file.rule.iter().chain(&file.default), &rules)?;
     Ok(rules)
 }
 
-/// The kernel looks a source up once for each prefix length that bans can have.
+/// Each prefix length that a ban can have costs a lookup per packet, so there may be only a few.
 fn check_ban_prefixes<'a>(
     tables: impl Iterator<Item = &'a Spanned<raw::Rule>>,
     rules: &[RuleConfig],
@@ -151,7 +172,7 @@ fn overrides(tables: &[Spanned<raw::Override>], config: &Config) -> Checked<Vec<
         check.validate(&entry).map_err(|error| Problem::at(table, error))?;
         overrides.push(entry);
     }
-    // The later applies, and one that names its rule is meant to beat one that does not.
+    // Of two overrides for one prefix the later applies, so those that name a rule go last.
     overrides.sort_by_key(|entry| entry.rule.is_some());
     Ok(overrides)
 }

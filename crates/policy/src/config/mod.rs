@@ -2,6 +2,7 @@
 
 mod build;
 mod fleet;
+mod list;
 mod problem;
 mod raw;
 mod rule;
@@ -15,6 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 pub use fleet::{FleetConfig, FleetUrl};
+pub use list::{Condition, GeoSelection, Key, ListConfig, ListFile, Selection};
 
 use crate::{
     files,
@@ -26,7 +28,7 @@ use crate::{
 pub const DEFAULT_PATH: &str = "/etc/ratelimit/config.toml";
 const MAX_BYTES: u64 = 16 << 20;
 
-/// What the command line gives in place of the file's values.
+/// The flags of `run`, which override the file's values.
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub interfaces: Vec<String>,
@@ -50,11 +52,13 @@ pub struct Config {
     pub max_sources: u32,
     pub dry_run: bool,
     pub exempt_own_connections: bool,
-    /// In order of decision; the last is `default`.
+    /// In the order in which they are tried. The last is `default`.
     pub rules: Vec<RuleConfig>,
     pub overrides: Vec<Override>,
     pub allow: ListConfig,
     pub deny: ListConfig,
+    /// Absolute.
+    pub geo_files: Vec<PathBuf>,
     pub fleet: Option<FleetConfig>,
 }
 
@@ -63,15 +67,8 @@ pub struct RuleConfig {
     pub rule: Rule,
     pub from: Option<ListConfig>,
     pub to: Option<Vec<Source>>,
-    /// Of the rule's limits.
+    /// Where the rule's limits come from.
     pub origin: Origin,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ListConfig {
-    pub sources: Vec<Source>,
-    /// Absolute.
-    pub files: Vec<PathBuf>,
 }
 
 impl Config {
@@ -98,7 +95,7 @@ impl Config {
         build::config(raw::File::default(), None, flags).map_err(problem::Problem::into_error)
     }
 
-    /// Takes `text` as the content of the file at `path`.
+    /// Parses `text` as the content of the file at `path`.
     pub fn parse(text: &str, path: &Path, flags: &Flags) -> Result<Self> {
         toml::from_str(text)
             .map_err(problem::Problem::from)

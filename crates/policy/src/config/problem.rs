@@ -33,7 +33,7 @@ impl Problem {
         anyhow!(self.message)
     }
 
-    /// Adds the file, the line's number and, unless it may hold a password, its text.
+    /// Adds the file and the line's number. Quotes the line too, unless it may hold a password.
     pub fn locate(self, path: &Path, text: &str) -> Error {
         let Some(span) = &self.span else { return self.into_error() };
         let before = &text[..text.floor_char_boundary(span.start)];
@@ -54,7 +54,7 @@ impl From<toml::de::Error> for Problem {
     }
 }
 
-/// The remedy for slips that the TOML parser words in its own terms.
+/// A remedy for common typing mistakes, for which the TOML parser's message is hard to act on.
 fn hint(message: &str, line: &str) -> &'static str {
     if matches!(line, "[rule]" | "[override]") {
         "; write double brackets, as in [[rule]]"

@@ -5,13 +5,16 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::FleetConfig;
+use super::{FleetConfig, ListFile};
 use crate::{
     model::{Action, Limit, Protocol},
-    value::{Algorithm, Bandwidth, Burst, ByteSize, Mode, Ports, Rate, RuleName, Source, Span},
+    value::{
+        Algorithm, Asn, Bandwidth, Burst, ByteSize, Country, Mode, Ports, Rate, RuleName, Source,
+        Span,
+    },
 };
 
-/// An optional value with its place in the file.
+/// An optional value with its position in the file.
 pub type Key<T> = Option<Spanned<T>>;
 
 pub fn value<T: Clone>(key: &Key<T>) -> Option<T> {
@@ -29,6 +32,7 @@ pub struct File {
     pub new_sources: Option<NewSources>,
     pub dry_run: bool,
     pub exempt_own_connections: Option<bool>,
+    pub geo_files: Vec<PathBuf>,
     pub default: Key<Rule>,
     pub rule: Vec<Spanned<Rule>>,
     pub r#override: Vec<Spanned<Override>>,
@@ -38,7 +42,7 @@ pub struct File {
 }
 
 /// A `[[rule]]` or `[default]`. The limit's keys are not a flattened struct, because serde would
-/// lose their places and let unknown keys through.
+/// lose their positions and let unknown keys through.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
@@ -47,7 +51,9 @@ pub struct Rule {
     pub ports: Key<Vec<Ports>>,
     pub source_ports: Key<Vec<Ports>>,
     pub from: Key<Vec<Source>>,
-    pub from_files: Key<Vec<PathBuf>>,
+    pub from_files: Key<Vec<ListFile>>,
+    pub countries: Key<Vec<Country>>,
+    pub asns: Key<Vec<Asn>>,
     pub to: Key<Vec<Source>>,
     pub syn: Key<bool>,
     pub fragment: Key<bool>,
@@ -132,10 +138,12 @@ impl Override {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table with sources or files")]
+#[serde(default, deny_unknown_fields, expecting = "a table with sources, files, countries or asns")]
 pub struct List {
     pub sources: Vec<Source>,
-    pub files: Vec<PathBuf>,
+    pub files: Vec<ListFile>,
+    pub countries: Key<Vec<Country>>,
+    pub asns: Key<Vec<Asn>>,
 }
 
 /// A rate, or `None` for "unlimited".

@@ -9,7 +9,7 @@ use std::{
 use toml::Spanned;
 
 use super::{
-    ListConfig, RuleConfig,
+    GeoSelection, ListConfig, RuleConfig,
     problem::{Checked, Problem, require},
     raw::{self, Key, value},
 };
@@ -23,12 +23,12 @@ use crate::{
 const DEFAULT_NETWORK: Prefixes = Prefixes { ipv4: 24, ipv6: 48 };
 
 /// What a rule takes from the rest of the file.
-pub struct Surroundings<'a> {
+pub struct Inherited<'a> {
     pub directory: &'a Path,
     pub new_sources: Option<Rate>,
 }
 
-/// The names and places of those keys that are given.
+/// The name and the position in the file of each of these keys that the table has.
 macro_rules! given {
     ($raw:expr, $($key:ident),+) => {
         [$($raw.$key.as_ref().map(|value| (stringify!($key), value.span()))),+]
@@ -45,7 +45,7 @@ fn refuse(mut given: impl Iterator<Item = (&'static str, Range<usize>)>, why: &s
 pub fn named(
     name: &RuleName,
     table: &Spanned<raw::Rule>,
-    surroundings: &Surroundings,
+    inherited: &Inherited,
 ) -> Checked<RuleConfig> {
     let raw = table.get_ref();
     let action = value(&raw.action).unwrap_or_default();
@@ -54,15 +54,20 @@ pub fn named(
         refuse(given!(raw, rate, burst, bandwidth, bandwidth_burst, algorithm), &why)?;
         refuse(given!(raw, per, network, total, ban, new_sources), &why)?;
     }
-    let rule = limits(name, raw, &Limit::default(), surroundings)?;
+    let rule = limits(name, raw, &Limit::default(), inherited)?;
     let limits = given!(raw, rate, bandwidth, network, total, new_sources).count() > 0;
     let remedy = r#"this rule has no limit; give it a rate, or action = "pass" or "drop""#;
     require(limits || action != Action::Limit, table, remedy)?;
 
     let files = filled("from_files", &raw.from_files)?;
-    let from = (raw.from.is_some() || raw.from_files.is_some()).then_some(ListConfig {
+    let has_from = given!(raw, from, from_files, countries, asns).count() > 0;
+    let from = has_from.then_some(ListConfig {
         sources: filled("from", &raw.from)?,
-        files: files.iter().map(|file| surroundings.directory.join(file)).collect(),
+        files: files.iter().map(|file| file.within(inherited.directory)).collect(),
+        geo: GeoSelection {
+            countries: filled("countries", &raw.countries)?,
+            asns: filled("asns", &raw.asns)?,
+        },
     });
     Ok(RuleConfig {
         rule: Rule { matches: matches(raw)?, action, ..rule },
@@ -75,30 +80,25 @@ pub fn named(
 pub fn default(
     table: Option<&Spanned<raw::Rule>>,
     flags: &Limit,
-    surroundings: &Surroundings,
+    inherited: &Inherited,
 ) -> Checked<RuleConfig> {
     let absent = raw::Rule::default();
     let raw = table.map_or(&absent, Spanned::get_ref);
     let why = "does not belong in [default], which limits all that no rule matches; use a [[rule]]";
     refuse(given!(raw, name, protocol, ports, source_ports, from, from_files, to), why)?;
-    refuse(given!(raw, syn, fragment), why)?;
+    refuse(given!(raw, countries, asns, syn, fragment), why)?;
     refuse(given!(raw, action).filter(|_| value(&raw.action) != Some(Action::Limit)), why)?;
     let origin = match table {
         _ if !flags.is_empty() => Origin::Flags,
         Some(_) => Origin::File,
         None => Origin::BuiltIn,
     };
-    let rule = limits(&RuleName::default(), raw, flags, surroundings)?;
+    let rule = limits(&RuleName::default(), raw, flags, inherited)?;
     Ok(RuleConfig { rule, from: None, to: None, origin })
 }
 
-/// A limiting rule that matches everything.
-fn limits(
-    name: &RuleName,
-    raw: &raw::Rule,
-    flags: &Limit,
-    surroundings: &Surroundings,
-) -> Checked<Rule> {
+/// A rule with the limits of `raw`, and no conditions yet.
+fn limits(name: &RuleName, raw: &raw::Rule, flags: &Limit, inherited: &Inherited) -> Checked<Rule> {
     let source = source_limit(raw, flags)?;
     let per = match raw.per.as_ref().map(Spanned::get_ref) {
         Some(per) => prefixes(&per.ipv4, &per.ipv6, Prefixes::SOURCE)?,
@@ -114,7 +114,7 @@ fn limits(
         per,
         network: raw.network.as_ref().map(|table| network(table, per)).transpose()?,
         ban: raw.ban.as_ref().map(|table| ban(table, &source)).transpose()?,
-        new_sources: value(&raw.new_sources).map_or(surroundings.new_sources, |given| given.0),
+        new_sources: value(&raw.new_sources).map_or(inherited.new_sources, |given| given.0),
         dry_run: raw.dry_run,
     })
 }
@@ -122,7 +122,7 @@ fn limits(
 fn source_limit(raw: &raw::Rule, flags: &Limit) -> Checked<Limit> {
     let written = raw.limit();
     let result = flags.over(&written);
-    // A window from the flags does not make the file's burst an error.
+    // The file's burst stays valid when a flag switches to a window algorithm, which has none.
     let judged = Limit { algorithm: written.algorithm, ..result };
     let none = Limit::default();
     let keys = [
@@ -183,7 +183,7 @@ pub fn number<T: TryFrom<i64>>(
     })
 }
 
-/// Refuses `key = []`, which may mean everything or nothing.
+/// Refuses `key = []`, which could mean everything or nothing.
 fn filled<T: Clone>(key: &str, list: &Key<Vec<T>>) -> Checked<Vec<T>> {
     let Some(list) = list else { return Ok(Vec::new()) };
     let message = format_args!("{key} is empty; fill it, or leave it out to match everything");

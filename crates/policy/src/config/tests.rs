@@ -87,13 +87,13 @@ fn every_key_arrives() {
     let (within, duration) = (Duration::from_secs(10), Duration::from_mins(5));
     assert_eq!(dns.rule.ban, Some(BanPolicy { after: 1000, within, duration, fleet: true }));
     assert_eq!((dns.rule.new_sources, dns.rule.dry_run), (Some(parsed("10k")), true));
-    assert_eq!(dns.from.as_ref().unwrap().files, [Path::new("/etc/clients.txt")]);
+    assert_eq!(paths(dns.from.as_ref().unwrap()), ["/etc/clients.txt"]);
     assert_eq!(dns.to, Some(vec![parsed("2001:db8::53")]));
     assert_eq!((syn.rule.action, syn.rule.matches.protocol), (Action::Drop, Some(Protocol::TCP)));
     assert_eq!(default.rule.limits.to_string(), "1000/s burst 2000");
     assert_eq!(default.rule.new_sources, None);
     assert_eq!(config.overrides[0].limit.rate, Some(parsed("500")));
-    assert_eq!(config.allow.files, [Path::new("/etc/cdn.txt"), Path::new("/srv/a.txt")]);
+    assert_eq!(paths(&config.allow), ["/etc/cdn.txt", "/srv/a.txt"]);
     assert_eq!(config.fleet.unwrap().password_file.unwrap(), Path::new("/etc/secret"));
 }
 
@@ -256,4 +256,8 @@ proptest! {
             prop_assert!(error.to_string().starts_with("/etc/test.toml:"), "{error}");
         }
     }
+}
+
+fn paths(list: &super::ListConfig) -> Vec<&str> {
+    list.files.iter().map(|file| file.path.to_str().unwrap()).collect()
 }

@@ -3,6 +3,8 @@
 mod coverage;
 mod request;
 mod set;
+mod spool;
 mod unset;
 
 pub use request::*;
+pub use spool::SpoolLine;

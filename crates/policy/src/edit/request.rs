@@ -65,6 +65,8 @@ pub enum UnsetRequest {
     },
     /// The rule's own limits; its overrides stay.
     Rule(RuleName),
+    /// Every `allow` and `deny` with this tag.
+    Tag(Tag),
     All,
 }
 

@@ -36,6 +36,10 @@ impl Changes {
                 self.remove(|target| *target == Target::Rule { rule: rule.clone() }, |_| false),
                 format!("nothing was set for rule {rule}; it has the limits of the configuration"),
             ),
+            UnsetRequest::Tag(tag) => (
+                self.remove(|_| false, |key| key.tag.as_ref() == Some(tag)),
+                format!("no entry has the tag {tag}"),
+            ),
             UnsetRequest::All => {
                 (self.remove(|_| true, |_| true), "nothing was set from the command line".into())
             }

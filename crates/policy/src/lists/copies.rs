@@ -34,7 +34,7 @@ pub fn draft(mut file: &File, copy: &Path) -> io::Result<Draft> {
     Ok(draft)
 }
 
-/// Removes all copies and abandoned drafts but `wanted`, as far as it can.
+/// Removes abandoned drafts and the copies that are not `wanted`. A failure is ignored.
 pub fn keep_only(directory: &Path, wanted: &HashSet<PathBuf>) {
     for path in fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

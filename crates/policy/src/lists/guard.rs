@@ -1,4 +1,4 @@
-//! Keeps a deny file from cutting the host off.
+//! Keeps a deny list from cutting the host off.
 
 use crate::model::{AddressRange, AddressSet, HostFacts, OwnAddresses};
 
@@ -12,8 +12,9 @@ const NEEDED: [(AddressRange, &str); 4] = [
 
 pub struct Guard(OwnAddresses);
 
+/// Why an entry does not apply as written.
 pub struct Objection {
-    /// Otherwise [`Guard::trim`] takes out the part that must go.
+    /// The whole entry is left out. Otherwise [`Guard::trim`] removes the part that must go.
     pub whole: bool,
     pub text: String,
 }
@@ -28,6 +29,10 @@ impl Guard {
         if let Some(why) = self.0.objection(range) {
             return Some(whole(why));
         }
+        // A host that has no address yet, as at boot, must be spared this too.
+        if range.is_whole_family() {
+            return Some(whole("it covers every address".to_owned()));
+        }
         let (needed, kind) = NEEDED.iter().find(|(needed, _)| needed.overlaps(range))?;
         let (first, last) = range.ends();
         Some(if needed.ends().0 <= first && last <= needed.ends().1 {
@@ -37,6 +42,7 @@ impl Guard {
         })
     }
 
+    /// Removes the addresses that no deny list may cover.
     pub fn trim(set: &mut AddressSet) {
         set.remove(&NEEDED.iter().map(|(range, _)| *range).collect());
     }

@@ -1,17 +1,20 @@
-//! Address lists: from the configuration and its files to sets of ranges.
+//! Address lists: from the configuration, its files and its databases to sets of addresses.
 
+mod collect;
 mod copies;
-mod csv;
-mod entry;
+mod files;
+mod format;
+mod geo;
 mod guard;
-mod ipset;
-mod line;
 mod load;
-mod read;
+mod nested;
 mod report;
+mod sizes;
 #[cfg(test)]
 mod tests;
 
-pub use load::{Loaded, Occasion, load};
-pub use read::MAX_ENTRIES;
-pub use report::{Counts, ListReport, ListRole};
+pub use collect::MAX_ENTRIES;
+pub use files::Occasion;
+pub use geo::{Geo, Location};
+pub use load::{Loaded, load};
+pub use report::{Counts, FileState, ListReport, ListRole};

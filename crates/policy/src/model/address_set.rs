@@ -44,6 +44,11 @@ impl AddressRange {
         }
     }
 
+    /// Whether it is `0.0.0.0/0` or `::/0`.
+    pub fn is_whole_family(self) -> bool {
+        matches!(self, Self::V4(0, u32::MAX) | Self::V6(0, u128::MAX))
+    }
+
     /// For a network, the number of its host bits.
     pub fn magnitude(self) -> u32 {
         match self {
@@ -109,6 +114,10 @@ impl AddressSet {
             AddressRange::V4(first, last) => overlaps(&self.ipv4, first, last),
             AddressRange::V6(first, last) => overlaps(&self.ipv6, first, last),
         }
+    }
+
+    pub fn ipv4_count(&self) -> u64 {
+        self.ipv4.iter().map(|(first, last)| u64::from(last - first) + 1).sum()
     }
 
     pub fn remove(&mut self, other: &Self) {

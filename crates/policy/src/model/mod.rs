@@ -3,6 +3,7 @@
 mod address_set;
 mod describe;
 mod host;
+mod internet;
 mod limit;
 mod listing;
 mod override_check;

@@ -11,7 +11,7 @@ use crate::{
         Origin, OwnAddresses, Policy,
     },
     store::Changes,
-    value::{Source, printable},
+    value::Source,
 };
 
 #[derive(Clone, Copy)]
@@ -101,16 +101,12 @@ impl Inputs<'_> {
 
 fn conditions(config: &RuleConfig) -> String {
     let mut conditions = config.rule.matches.conditions();
-    let mut add = |what: &str, sources: &[Source], files: &[std::path::PathBuf]| {
-        let files = files.iter().map(|file| printable(file.display()));
-        let all: Vec<_> = sources.iter().map(Source::to_string).chain(files).collect();
-        conditions.push(format!("{what} {}", all.join(",")));
-    };
     if let Some(from) = &config.from {
-        add("from", &from.sources, &from.files);
+        conditions.push(format!("from {}", from.parts().collect::<Vec<_>>().join(",")));
     }
     if let Some(to) = &config.to {
-        add("to", to, &[]);
+        let to: Vec<_> = to.iter().map(Source::to_string).collect();
+        conditions.push(format!("to {}", to.join(",")));
     }
     if conditions.is_empty() { "everything".to_owned() } else { conditions.join(" ") }
 }

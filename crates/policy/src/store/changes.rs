@@ -109,7 +109,7 @@ impl Changes {
         replaced
     }
 
-    pub(crate) fn forget_ended(&mut self, now: Moment) {
+    pub fn forget_ended(&mut self, now: Moment) {
         self.entries.retain(|_, until| now < *until);
         self.limits.retain_mut(|change| {
             change.timed.take_if(|(setting, until)| *until <= now || setting.is_empty());

@@ -4,6 +4,7 @@
 mod bytes;
 mod choice;
 mod escape;
+mod geo;
 mod name;
 mod number;
 mod ports;
@@ -17,6 +18,7 @@ mod text;
 pub use bytes::{Bandwidth, ByteSize};
 pub use choice::{Algorithm, Mode};
 pub use escape::{printable, printable_json, quoted};
+pub use geo::{Asn, Country};
 pub use name::{RuleName, Tag};
 pub use ports::Ports;
 pub use rate::{Burst, Rate};

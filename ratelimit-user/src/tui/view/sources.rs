@@ -50,11 +50,18 @@ fn columns(Overview { selection, sources, .. }: &Overview) -> Vec<Column> {
         column("SOURCE", Length(longest as u16), 0, |it| it.totals.source.to_string().into()),
         column("RULE", Min(8), 3, |it| word(&it.totals.rule)),
         column("REASON", Length(10), 4, |it| word(&it.totals.reason)),
-        column(" DROPPED", Length(7), 5, |it| number(Some(it.totals.dropped as f64), Color::Reset)),
-        column(" PASSED", Length(7), 6, |it| number(Some(it.totals.passed as f64), Color::Reset)),
+        column(" DROPPED", Length(7), 6, |it| number(Some(it.totals.dropped as f64), Color::Reset)),
+        column(" PASSED", Length(7), 7, |it| number(Some(it.totals.passed as f64), Color::Reset)),
         column(" DROP/s", Length(7), 1, |it| number(it.rates.map(|it| it.dropped.into()), DROPPED)),
         column(" PASS/s", Length(7), 2, |it| number(it.rates.map(|it| it.passed.into()), PASSED)),
     ];
+    if sources.iter().any(|row| row.totals.location.country.is_some()) {
+        let cell = |it: &ActiveRow| word(&it.totals.location.country.map(|it| it.to_string()));
+        columns.push(column("CC", Length(2), 4, cell));
+    }
+    if sources.iter().any(|row| row.totals.location.asn.is_some()) {
+        columns.push(column("AS", Min(12), 5, |it| word(&it.totals.location.network())));
+    }
     if selection.grouping == Grouping::Network {
         columns[0].heading = "NETWORK";
         let count = |it: &ActiveRow| number(Some(it.sources as f64), Color::Reset);
@@ -68,7 +75,7 @@ fn fitting(mut columns: Vec<Column>, room: u16) -> Vec<Column> {
         Constraint::Length(width) | Constraint::Min(width) => width + 1,
         _ => 1,
     };
-    for rank in (1..=6).rev() {
+    for rank in (1..=7).rev() {
         if columns.iter().map(needed).sum::<u16>() + MARK.len() as u16 > room + 1 {
             columns.retain(|column| column.rank < rank);
         }

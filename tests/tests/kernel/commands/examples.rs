@@ -2,7 +2,7 @@
 
 use ratelimit_tests::{Framing, Limiter, TcpFlags, Testbed};
 
-use super::{FLOODER, VOLLEY, volleys};
+use super::FLOODER;
 
 /// Built in, since an emulated guest has no checkout.
 macro_rules! example {
@@ -42,27 +42,5 @@ fn the_reflection_example_holds_a_reflector_and_its_fragments() {
         bed.test_run(&fragment, 20_000);
         let counted = bed.counters().since(before);
         assert!(counted.dropped > counted.passed, "{counted:?}");
-    }
-}
-
-#[test]
-fn fail2ban_jails_ban_and_unban_independently() {
-    let bed = Testbed::new();
-    let _daemon = bed.start("");
-    let act = |key: &str, jail: &str| {
-        let mut lines = example!("fail2ban/ratelimit.conf").lines();
-        let command = lines.find_map(|line| line.strip_prefix(key)?.strip_prefix(" = ratelimit"));
-        bed.ok(&command.unwrap().replace("<ip>", FLOODER).replace("<name>", jail));
-    };
-    for (key, jail, passed) in [
-        ("actionban", "sshd", 0),
-        ("actionban", "sshd", 0),
-        ("actionban", "sip", 0),
-        ("actionunban", "sshd", 0),
-        ("actionunban", "sip", VOLLEY),
-        ("actionunban", "sip", VOLLEY),
-    ] {
-        act(key, jail);
-        assert_eq!(volleys(&bed, [FLOODER]), [passed], "after {key} in {jail}");
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use ratelimit_testing::geo_database;
 use ratelimit_tests::Testbed;
 
 use super::{FLOODER, OTHER, VOLLEY, assert_says, volleys};
@@ -40,7 +41,8 @@ fn a_failed_download_leaves_neither_a_reload_nor_the_next_start_unprotected() {
             Some(text) => bed.write_file("bad.txt", text),
             None => bed.server.run(|| Ok(fs::remove_file("/etc/ratelimit/bad.txt")?)).unwrap(),
         }
-        bed.run("reload").assert_fails(1, &[cause]);
+        bed.run("reload").assert_fails(1, &["in force", "last good copy", cause]);
+        assert_says(&bed.ok("status"), &["last good copy", cause]);
         assert_eq!(volleys(&bed, [FLOODER, OTHER]), [0, VOLLEY]);
         daemon.stop();
         daemon = bed.start("");
@@ -95,4 +97,85 @@ fn a_large_list_holds_exactly_its_addresses() {
     for (n, verdict) in probes.zip(bed.verdicts(&frames)) {
         assert_eq!(verdict == ratelimit_tests::Verdict::Drop, n % 2 == 0, "{}", address(n));
     }
+}
+
+fn warnings(bed: &Testbed) -> Vec<String> {
+    serde_json::from_value(bed.json("status")["warnings"].clone()).unwrap()
+}
+
+#[test]
+fn a_failed_download_does_not_hold_up_the_rest_of_a_reload() {
+    let bed = Testbed::new();
+    bed.write_file("bad.txt", FLOODER);
+    let _daemon = bed.start_with_config(DENY);
+    bed.write_file("bad.txt", "1.0.0.0,99.255.255.255,US\n100.0.0.0,223.255.255.255,SE");
+    bed.write_config(&format!("{DENY}\n[[rule]]\nname = 'a'\nfrom = ['{OTHER}']\naction = 'drop'"));
+    bed.run("reload").assert_fails(1, &["bad.txt", "most of the public internet"]);
+    assert_eq!(volleys(&bed, [FLOODER, OTHER, "192.0.2.7"]), [0, 0, VOLLEY]);
+    assert_eq!(warnings(&bed).len(), 1);
+
+    // A file that never was good has no copy, so nothing changes.
+    bed.write_config("deny.files = ['bad.txt', 'new.txt']");
+    bed.run("reload").assert_fails(1, &["new.txt"]);
+    assert_eq!(volleys(&bed, [OTHER]), [0]);
+    assert_says(&warnings(&bed)[1], &["the last reload failed", "new.txt"]);
+
+    ["bad.txt", "new.txt"].iter().for_each(|name| bed.write_file(name, FLOODER));
+    bed.ok("reload");
+    assert_eq!(warnings(&bed), [""; 0]);
+}
+
+#[test]
+fn a_list_that_lost_nine_tenths_applies_with_a_warning_until_that_is_accepted() {
+    let bed = Testbed::new();
+    bed.write_file("bad.txt", (0..100).map(|n| format!("203.0.113.{n}\n")).collect::<String>());
+    let mut daemon = bed.start_with_config(DENY);
+    bed.write_file("bad.txt", OTHER);
+    assert_says(&bed.ok("reload"), &["shrank from 100 entries to 1"]);
+    assert_eq!(volleys(&bed, [FLOODER, OTHER]), [VOLLEY, 0]);
+    daemon.stop();
+    let _daemon = bed.start("");
+    assert_says(&warnings(&bed)[0], &["bad.txt shrank", "--accept-shrunk"]);
+    bed.ok("reload --accept-shrunk");
+    bed.ok("reload");
+    assert_eq!(warnings(&bed), [""; 0]);
+}
+
+#[test]
+fn denying_most_of_the_internet_needs_force() {
+    let bed = Testbed::new();
+    let _daemon = bed.start("");
+    for sources in ["0.0.0.0/0", "::/0", "0.0.0.0/2 64.0.0.0/2 128.0.0.0/2"] {
+        bed.run(&format!("deny {sources}")).assert_fails(1, &["most of the public", "--force"]);
+    }
+    assert_eq!(volleys(&bed, [FLOODER]), [VOLLEY]);
+    bed.ok("deny 0.0.0.0/0 --force --tag all");
+    bed.ok("deny 2001:db8::7");
+    assert_eq!(volleys(&bed, [FLOODER, "2001:db8::7"]), [0, 0]);
+    bed.ok("unset --tag all");
+    assert_eq!(volleys(&bed, [FLOODER, "2001:db8::7"]), [VOLLEY, 0]);
+}
+
+#[test]
+fn countries_and_networks_are_enforced_and_shown() {
+    let bed = Testbed::new();
+    let countries = [("203.0.113.0/24", "SE"), ("2001:db8::/48", "SE"), ("198.51.100.0/24", "NO")];
+    bed.write_file("country.mmdb", geo_database(&countries));
+    let networks =
+        [("203.0.113.128/25", "AS64500 Ours"), ("198.51.100.0/24", "AS64501 Example Net")];
+    bed.write_file("asn.mmdb", geo_database(&networks));
+    let _daemon = bed.start_with_config(
+        "geo_files = ['country.mmdb', 'asn.mmdb']
+         allow.asns = [64500]
+         deny.countries = ['SE']
+         rule = [{ name = 'north', countries = ['NO'], rate = '2/hour' }]",
+    );
+    let sources = [FLOODER, "2001:db8::7", "203.0.113.200", OTHER, "192.0.2.7"];
+    assert_eq!(volleys(&bed, sources), [0, 0, VOLLEY, 2, VOLLEY]);
+    assert_says(&bed.ok(&format!("explain {FLOODER}")), &["country SE", "in the deny list SE"]);
+    assert_says(&bed.ok(&format!("explain {OTHER}")), &["network AS64501 Example Net", "from NO"]);
+    assert_says(&bed.ok("top"), &["COUNTRY", "SE", "AS64501 Example Net"]);
+    let top = bed.json("top");
+    let row = top.as_array().unwrap().iter().find(|row| row["source"] == OTHER).unwrap();
+    assert_eq!((row["country"].as_str(), row["asn"].as_u64()), (Some("NO"), Some(64501)));
 }

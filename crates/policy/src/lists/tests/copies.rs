@@ -1,62 +1,25 @@
-use std::{fs, path::PathBuf};
+//! Last good copies, and lists that shrink.
 
-use anyhow::Result;
+use std::fs;
+
 use ratelimit_testing::{assert_refused, parsed};
-use tempfile::TempDir;
 
-use super::shown;
-use crate::{
-    config::{Config, Flags},
-    lists::{ListRole, Loaded, Occasion, load},
-    model::HostFacts,
-};
-
-struct Site {
-    root: TempDir,
-    state: PathBuf,
-    host: HostFacts,
-    config: &'static str,
-}
-
-impl Site {
-    fn with(list: &str) -> Self {
-        let root = tempfile::tempdir().unwrap();
-        let (state, config) = (root.path().join("state"), "deny.files = ['bad.txt']");
-        let site = Self { root, state, host: HostFacts::default(), config };
-        site.download(list);
-        site
-    }
-
-    fn download(&self, list: &str) {
-        fs::write(self.root.path().join("bad.txt"), list).unwrap();
-    }
-
-    fn load(&self, occasion: Occasion) -> Result<Loaded> {
-        let path = self.root.path().join("config.toml");
-        load(&Config::parse(self.config, &path, &Flags::default())?, &self.host, occasion)
-    }
-
-    fn start(&self) -> Loaded {
-        let mut loaded = self.load(Occasion::Start(&self.state)).unwrap();
-        loaded.keep_copies();
-        loaded
-    }
-}
+use super::{Site, shown};
+use crate::lists::{ListRole, Loaded, Occasion};
 
 #[test]
-fn a_failed_download_fails_a_reload_but_not_a_start() {
+fn a_failed_download_fails_a_check_and_gives_way_to_the_last_good_copy() {
     let site = Site::with("192.0.2.1");
-    assert_eq!(site.start().reports[0].fallback, None);
+    assert_eq!(site.start().reports[0].state.fallback, None);
     site.download("<html>");
-    assert_refused(site.load(Occasion::Reload(&site.state)), &["bad.txt:1: "]);
     assert_refused(site.load(Occasion::Check), &["bad.txt:1: "]);
     for cause in ["web page", "cannot read"] {
         let loaded = site.start();
         assert_eq!(shown(&loaded.lists.deny[0]), "192.0.2.1");
-        assert!(loaded.reports[0].fallback.as_ref().unwrap().contains(cause));
+        assert!(loaded.reports[0].state.fallback.as_ref().unwrap().contains(cause));
         _ = fs::remove_file(site.root.path().join("bad.txt"));
     }
-    assert_eq!(fs::read_dir(&site.state).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(&site.state).unwrap().count(), 2, "the copy and the sizes");
 }
 
 #[test]
@@ -64,9 +27,9 @@ fn only_lists_that_came_into_force_are_kept() {
     let site = Site::with("192.0.2.1");
     site.load(Occasion::Check).unwrap().keep_copies();
     assert!(!site.state.exists());
-    drop(site.load(Occasion::Reload(&site.state)).unwrap());
+    drop(site.load(Occasion::Enforce(&site.state)).unwrap());
     site.download("");
-    assert_refused(site.load(Occasion::Start(&site.state)), &["bad.txt:1: ", "no entries"]);
+    assert_refused(site.load(Occasion::Enforce(&site.state)), &["bad.txt:1: ", "no entries"]);
 }
 
 #[test]
@@ -97,7 +60,8 @@ fn each_list_has_its_place_and_only_deny_files_are_guarded() {
     site.config = "allow.files = ['bad.txt']
         deny = { sources = ['169.254.0.2'], files = ['bad.txt'] }
         rule = [{ name = 'a', rate = 1, to = ['::1'] },
-                { name = 'b', rate = 1, from = ['::2'], from_files = ['bad.txt'] }]";
+                { name = 'b', rate = 1, from = ['::2'], from_files = ['bad.txt'] }]"
+        .into();
     let Loaded { lists, reports, .. } = site.start();
     assert_eq!(shown(&lists.allow[0]), "169.254.0.1");
     assert_eq!(lists.deny.iter().map(shown).collect::<Vec<_>>(), ["169.254.0.2", ""]);
@@ -108,6 +72,37 @@ fn each_list_has_its_place_and_only_deny_files_are_guarded() {
     assert_eq!(serde_json::from_str::<Vec<crate::lists::ListReport>>(&json).unwrap(), reports);
 
     site.download("# nobody");
-    site.config = "rule = [{ name = 'a', action = 'pass', from_files = ['bad.txt'] }]";
+    site.config = "rule = [{ name = 'a', action = 'pass', from_files = ['bad.txt'] }]".into();
     assert_eq!(site.start().lists.from, [(0, Default::default())]);
+}
+
+#[test]
+fn a_file_that_is_bad_for_one_list_does_not_replace_the_copy() {
+    let mut site = Site::with("::2,a\n::3,b");
+    site.config = "allow.files = [{ path = 'bad.txt', where = { 2 = 'a' } }]
+        deny.files = [{ path = 'bad.txt', where = { 2 = 'b' } }]"
+        .into();
+    site.start();
+    site.download("::4,a");
+    for _ in 0..2 {
+        let lists = site.start().lists;
+        assert_eq!([&lists.allow[0], &lists.deny[0]].map(shown), ["::2", "::3"]);
+    }
+}
+
+#[test]
+fn a_list_that_lost_nine_tenths_is_warned_of_until_it_grows_or_is_accepted() {
+    let site = Site::with("");
+    let shrunk_from = |entries: usize| {
+        site.download((1..=entries).map(|n| format!("192.0.2.{n}\n")).collect::<String>());
+        site.start().reports[0].shrunk_from
+    };
+    let sizes = [200, 20, 20, 100, 11, 100, 10];
+    assert_eq!(sizes.map(shrunk_from), [None, Some(200), Some(200), None, None, None, Some(100)]);
+    let mut loaded = site.load(Occasion::Enforce(&site.state)).unwrap();
+    let rebuilt = site.load(Occasion::Rebuild(&site.state, &loaded.reports)).unwrap();
+    assert!(rebuilt.reports[0].to_string().contains("shrank from 100 entries to 10"));
+    loaded.accept_sizes();
+    loaded.keep_copies();
+    assert_eq!(shrunk_from(10), None);
 }

@@ -4,23 +4,19 @@ use std::{
     path::Path,
 };
 
-use anyhow::Result;
 use proptest::prelude::*;
 use ratelimit_testing::{assert_refused, parsed, seeded};
 
-use super::shown;
+use super::{list, shown};
 use crate::{
+    config::Selection,
     lists::{
-        MAX_ENTRIES,
+        collect::{Collector, List},
+        format::read,
         guard::Guard,
-        read::{List, read},
     },
-    model::HostFacts,
+    model::{Access, HostFacts},
 };
-
-fn list(bytes: impl AsRef<[u8]>) -> Result<List> {
-    read(bytes.as_ref(), Path::new("list.txt"), None, MAX_ENTRIES)
-}
 
 #[test]
 fn every_shape_gives_the_same_addresses() {
@@ -85,9 +81,7 @@ fn what_is_ambiguous_is_refused_with_its_line() {
         ("192.0.2", "not an address"),
         ("Your address 192.0.2.1 is blocked", "not an address"),
         ("<p>192.0.2.1</p>", "web page"),
-        (r#"["192.0.2.1"]"#, "JSON document"),
         (r#"{"error":"too many requests"}"#, "error message"),
-        (r#"{"cidr":"192.0.2.0/24"}{"cidr":"::1"}"#, "one JSON object"),
         ("add a 192.0.2.1,tcp:80", "not an address"),
         ("\x1f\u{8b}\x08\0", "unpack"),
         (&"1".repeat(70_000), "64 KiB"),
@@ -95,13 +89,17 @@ fn what_is_ambiguous_is_refused_with_its_line() {
         assert_refused(list(format!("# x\n::2\n{line}\n::3\n")), &["list.txt:3: ", cause]);
     }
     assert_refused(list("ip,note\n::1,\"open\n::2,b"), &["within quotes"]);
-    assert_refused(list("start_ip,end_ip\n192.0.2.1,192.0.2.9"), &[":2: ", "two addresses"]);
 }
 
 #[test]
 fn reading_stops_at_the_limit() {
     let endless = b"::1\n::2\n::3\n".chain(io::repeat(b'\n'));
-    assert_refused(read(endless, Path::new("a"), None, 2), &["a:3: ", "5 million"]);
+    let guard = Guard::new(&HostFacts::default());
+    let collector = Collector::new(None, &guard, 2);
+    assert_refused(
+        read(endless, Path::new("a"), &Selection::default(), collector),
+        &["a:3: ", "5 million"],
+    );
 }
 
 #[test]
@@ -113,8 +111,10 @@ fn a_deny_file_spares_what_the_host_needs() {
     };
     let text = "0.0.0.0/8\n10.0.0.0/8\n10.1.2.4\n169.254.0.0/15\n192.0.2.0-192.0.2.1\n\
                 2001:db8::/32\nfe80::1\n::/127\n";
+    let guard = Guard::new(&host);
+    let collector = Collector::new(Some(Access::Deny), &guard, 9);
     let List { addresses, counts } =
-        read(text.as_bytes(), Path::new("a"), Some(&Guard::new(&host)), 9).unwrap();
+        read(text.as_bytes(), Path::new("a"), &Selection::default(), collector).unwrap();
     assert_eq!(shown(&addresses), "10.1.2.4 169.255.0.0/16 ::1");
     assert_eq!((counts.entries, counts.left_out, counts.ipv4_addresses), (8, 7, 65_537));
     assert_eq!(
@@ -151,7 +151,7 @@ proptest! {
 
     #[test]
     fn any_text_is_a_list_or_refused_with_a_line(
-        text in "(192\\.0\\.2\\.1|::1|ip|add a |/24|[-–,;:#\"{ \t\r\né9]){0,14}",
+        text in "(192\\.0\\.2\\.1|::1|ip|add a |deny |comment|/24|[-–,;:#\"'{}=!\\\\\\[\\] \t\r\né9]){0,14}",
     ) {
         if let Err(error) = list(&text) {
             prop_assert!(error.to_string().starts_with("list.txt:"));

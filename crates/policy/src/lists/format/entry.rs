@@ -38,8 +38,17 @@ fn address(text: &str) -> Result<IpAddr> {
 
 /// Whether `text` was surely meant as an entry, valid or not.
 pub fn looks_like_one(text: &str) -> bool {
+    if !text.starts_with(|c: char| c.is_ascii_hexdigit() || c == ':') {
+        return false;
+    }
     let first = text.split(['/', '-', '–']).next().unwrap_or_default().trim_end();
     let dotted = first.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit());
-    dotted && first.matches('.').count() >= 3 && !first.starts_with('.')
-        || first.contains(':') && first != "::" && first.parse::<IpAddr>().is_ok()
+    dotted && first.matches('.').count() >= 3
+        || first.contains(':') && text != "::" && first.parse::<IpAddr>().is_ok()
+}
+
+/// The first word of `text` that was meant as an entry.
+pub fn find(text: &str) -> Option<&str> {
+    let is_break = |c: char| c.is_whitespace() || ",;|#\"'=!{}[]()".contains(c);
+    text.split(is_break).find(|word| looks_like_one(word))
 }

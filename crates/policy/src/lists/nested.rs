@@ -1,20 +1,20 @@
-//! The meaning of ipset's `nomatch`.
+//! Entries with exceptions inside them, as ipset's `nomatch` or nginx's `allow` makes them.
 
 use std::collections::BTreeMap;
 
 use crate::model::{AddressRange, AddressSet};
 
-/// One set of `ipset save`. Its most specific entry decides about an address.
+/// The most specific entry decides about an address. Of two equal ones, the exception does.
 #[derive(Default)]
-pub struct Set {
+pub struct NestedSet {
     /// Members and exceptions, by their size.
     levels: BTreeMap<u32, (AddressSet, AddressSet)>,
 }
 
-impl Set {
-    pub fn add(&mut self, range: AddressRange, nomatch: bool) {
+impl NestedSet {
+    pub fn add(&mut self, range: AddressRange, is_exception: bool) {
         let (members, exceptions) = self.levels.entry(range.magnitude()).or_default();
-        if nomatch { exceptions } else { members }.push(range);
+        if is_exception { exceptions } else { members }.push(range);
     }
 
     pub fn addresses(self) -> AddressSet {
