@@ -15,6 +15,11 @@ impl Render for Summary {
         let host = self.host.iter().join(", ");
         match self.host_from {
             HostFrom::Option => writeln!(f, "Host: {host} (from --host)")?,
+            HostFrom::Inferred if self.host.is_empty() => writeln!(
+                f,
+                "Host: unknown. The capture does not tell which address is the host's, so only \
+                 broadcasts and multicasts count; name it with --host"
+            )?,
             HostFrom::Inferred => {
                 writeln!(f, "Host: {host} (inferred from the capture; if wrong, use --host)")?
             }

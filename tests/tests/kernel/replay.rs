@@ -150,3 +150,11 @@ fn what_is_missing_is_named() {
     bed.run("replay any.pcap").assert_fails(2, &["--rate or --config"]);
     bed.run("replay /no/such.pcap --rate 1").assert_fails(1, &["/no/such.pcap", "No such file"]);
 }
+
+#[test]
+fn a_capture_that_does_not_tell_its_host_says_so() {
+    let (bed, scratch, mut schedule) = (Testbed::new(), Scratch::default(), Schedule::default());
+    schedule.burst(&Packet::udp(ip(FLOODER), ip("224.0.0.251")), 0.0, 3).unwrap();
+    let report = bed.ok(&format!("replay {} --rate 1", scratch.capture(&mut schedule)));
+    assert!(report.starts_with("Host: unknown.") && report.contains("--host"), "{report}");
+}

@@ -1,9 +1,8 @@
-//! The records of a pcap or pcapng file.
+//! The records of a pcap or pcapng file, which may be compressed.
 
 use std::{
     fs::File,
     io::{self, ErrorKind, Read, Seek},
-    os::unix::fs::FileExt,
     path::Path,
     time::Duration,
 };
@@ -15,6 +14,7 @@ use pcap_file::{
     pcap::{PcapReadError, PcapReader, PcapTsResolution},
     pcapng::{Block, PcapNgReadError, PcapNgReader, blocks::enhanced_packet::EnhancedPacketOption},
 };
+use ratelimit_policy::files::compressed::Compression;
 
 use super::link::Direction;
 
@@ -66,14 +66,19 @@ impl CaptureFile {
 
     /// Visits every record, and shows a terminal how far `task` has come.
     pub fn read(&self, task: &str, mut visit: impl FnMut(Record) -> Result<()>) -> Result<Ending> {
-        let mut magic = [0; 4];
-        self.file.read_exact_at(&mut magic, 0).map_err(|_| anyhow!("it is empty"))?;
         (&self.file).rewind()?;
         let progress = ProgressBar::new(self.len)
             .with_style(ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left")?)
             .with_message(task.to_owned())
             .with_finish(ProgressFinish::AndClear);
-        let input = progress.wrap_read((&self.file).take(self.len));
+        let packed = progress.wrap_read((&self.file).take(self.len));
+        let mut unpacked = Compression::of(&self.file)?.unpack(packed);
+        let mut magic = [0; 4];
+        unpacked.read_exact(&mut magic).map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => anyhow!("it is empty"),
+            _ => anyhow!("cannot unpack it: {error}"),
+        })?;
+        let input = magic.as_slice().chain(&mut unpacked);
         let mut count = 0;
         let counted = |record: Record| {
             count += 1u64;
@@ -85,7 +90,7 @@ impl CaptureFile {
         };
         match flaw {
             None => Ok(Ending::Whole),
-            Some(Flaw::Short) if progress.position() == self.len => Ok(Ending::CutOff),
+            Some(Flaw::Short) if !matches!(unpacked.read(&mut [0]), Ok(1..)) => Ok(Ending::CutOff),
             Some(flaw) => {
                 let cause = match flaw {
                     Flaw::Short => anyhow!("a record claims more than {BUFFER} bytes"),
@@ -108,12 +113,15 @@ enum Flaw {
 
 impl Flaw {
     fn of(error: io::Error) -> Result<Option<Self>> {
-        if error.kind() == ErrorKind::UnexpectedEof { Ok(Some(Self::Short)) } else { bail!(error) }
+        if error.kind() == ErrorKind::UnexpectedEof {
+            return Ok(Some(Self::Short));
+        }
+        Err(Error::new(error).context("it cannot be read to its end"))
     }
 }
 
 const NO_CAPTURE: &str = "it is neither pcap nor pcapng; write it with `tcpdump -w FILE`, and \
-                          unpack it if it is compressed";
+                          unpack it unless it is in gzip or zstd";
 
 fn read_pcap(
     input: impl Read,

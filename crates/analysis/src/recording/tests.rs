@@ -258,3 +258,31 @@ proptest! {
         play(&file, known_host()).ok();
     }
 }
+
+#[test]
+fn a_compressed_capture_counts_up_to_where_it_is_cut_off() {
+    let packets: Vec<_> = (1..=6000).map(|n| udp(PEER, HOST, (n, 53))).collect();
+    let plain = fs::read(file_of(&packets).path()).unwrap();
+    let gzip = |bytes: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        std::io::Write::write_all(&mut encoder, bytes).unwrap();
+        encoder.finish().unwrap()
+    };
+    let zstd = |bytes: &[u8]| {
+        ruzstd::encoding::compress_to_vec(bytes, ruzstd::encoding::CompressionLevel::Fastest)
+    };
+    let received = |bytes: &[u8]| {
+        let file = NamedTempFile::new().unwrap();
+        fs::write(file.path(), bytes).unwrap();
+        play(&file, Known::default()).map(|(_, summary)| (summary.received, summary.cut_off))
+    };
+    let (head, tail) = plain.split_at(1000);
+    let skippable = b"\x50\x2a\x4d\x18\x02\0\0\0ab".to_vec();
+    for packed in [[gzip(head), gzip(tail)].concat(), [skippable, zstd(head), zstd(tail)].concat()]
+    {
+        assert_eq!(received(&packed).unwrap(), (6000, false));
+        let (count, cut_off) = received(&packed[..packed.len() - 100]).unwrap();
+        assert!(cut_off && (4000..6000).contains(&count), "{count}");
+    }
+    assert_refused(received(&gzip(b"plain text, and no capture")), &["neither pcap nor pcapng"]);
+}
