@@ -68,6 +68,7 @@ fn the_manual_shows_valid_toml() {
         let manual = fs::read_to_string(in_repository(page)).unwrap();
         let blocks = manual.split("```toml").skip(1).map(|rest| rest.split("```").next().unwrap());
         let parse = |text| Config::parse(text, Path::new(page), &Flags::default()).unwrap();
-        assert!(blocks.map(parse).count() > 1, "{page}");
+        let configs: Vec<_> = blocks.map(parse).collect();
+        assert!(configs.len() > 1, "{page}");
     }
 }

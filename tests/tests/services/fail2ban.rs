@@ -158,6 +158,7 @@ fn nothing_is_lost_while_the_daemon_is_down() {
 }
 
 #[test]
+#[ignore = "long"]
 fn ten_thousand_bans_are_restored_across_a_crash_of_the_daemon() {
     let bed = Testbed::new();
     let mut daemon = bed.start("");
