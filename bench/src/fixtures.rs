@@ -16,6 +16,8 @@ pub const METRICS: &str = "127.0.0.1:9464";
 pub struct Policy {
     pub config: String,
     pub list: Option<DenyList>,
+    /// The name and text of another file beside the configuration.
+    pub file: Option<(&'static str, &'static str)>,
 }
 
 #[derive(Clone, Copy)]
@@ -26,7 +28,7 @@ pub struct DenyList {
 
 impl Policy {
     pub fn new(config: impl Into<String>) -> Self {
-        Self { config: config.into(), list: None }
+        Self { config: config.into(), list: None, file: None }
     }
 
     /// What `run --rate RATE` enforces.
@@ -75,7 +77,7 @@ impl Policy {
 
     pub fn denying(self, family: Family, entries: usize) -> Self {
         let config = format!("{}[deny]\nfiles = [\"{DENY_FILE}\"]\n", self.config);
-        Self { config, list: Some(DenyList { family, entries }) }
+        Self { config, list: Some(DenyList { family, entries }), ..self }
     }
 }
 

@@ -6,6 +6,7 @@ mod fixtures;
 mod fleet;
 mod options;
 mod packets;
+mod repeating;
 mod replay;
 mod report;
 mod server;

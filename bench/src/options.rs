@@ -1,8 +1,8 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
 /// Measures the binary that RATELIMIT_BIN names, in private network namespaces. Needs root.
@@ -18,8 +18,12 @@ pub struct Options {
     /// Fewer and shorter rounds, for tuning
     #[arg(long)]
     pub quick: bool,
-    /// Also time this loaded XDP program, with whatever limit it has
-    #[arg(long = "peer", value_name = "NAME=PROGRAM_ID", value_parser = Peer::parse)]
+    /// Draws the rows' source counts, rates and ports
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+    /// Also time another XDP program: a loaded one, or the one whose id COMMAND prints. That is run
+    /// for each row, with the row's limit in packets a second as its argument
+    #[arg(long = "peer", value_name = "NAME=PROGRAM_ID|COMMAND", value_parser = Peer::parse)]
     pub peers: Vec<Peer>,
     /// Print JSON instead of Markdown
     #[arg(long)]
@@ -46,7 +50,7 @@ pub enum Part {
 #[derive(Clone)]
 pub struct Peer {
     pub name: String,
-    pub program_id: u32,
+    id_or_command: String,
 }
 
 impl Options {
@@ -63,8 +67,19 @@ impl Options {
 
 impl Peer {
     fn parse(text: &str) -> Result<Self> {
-        let (name, id) = text.rsplit_once('=').context("write NAME=PROGRAM_ID")?;
-        let program_id = id.parse().context("`bpftool prog` lists the ids")?;
-        Ok(Self { name: name.to_owned(), program_id })
+        let (name, rest) = text.split_once('=').context("write NAME=PROGRAM_ID or NAME=COMMAND")?;
+        Ok(Self { name: name.to_owned(), id_or_command: rest.to_owned() })
+    }
+
+    pub fn program_id(&self, rate: u64) -> Result<u32> {
+        if let Ok(id) = self.id_or_command.parse() {
+            return Ok(id);
+        }
+        let command = &self.id_or_command;
+        let output = Command::new(command).arg(rate.to_string()).output();
+        let output = output.with_context(|| format!("cannot run {command}"))?;
+        ensure!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+        let id = String::from_utf8_lossy(&output.stdout).trim().parse();
+        id.with_context(|| format!("{command} printed no program id"))
     }
 }

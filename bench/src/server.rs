@@ -50,5 +50,8 @@ pub fn write_policy(host: &Host, policy: &Policy) -> Result<()> {
     if let Some(list) = policy.list {
         host.write(Path::new(Limiter::CONFIG).with_file_name(DENY_FILE), list.text())?;
     }
+    if let Some((name, text)) = policy.file {
+        host.write(Path::new(Limiter::CONFIG).with_file_name(name), text)?;
+    }
     host.write(Limiter::CONFIG, &policy.config)
 }

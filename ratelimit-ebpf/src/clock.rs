@@ -1,65 +1,105 @@
-//! Time. Jiffies cost nothing to read; the precise clock costs more than a cached drop.
+//! Time. Jiffies cost nothing to read; the precise clock costs more than two cached verdicts.
+
+use core::intrinsics::{likely, unlikely};
 
 use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_ns};
-use ratelimit_common::time::{Moment, Tick};
+use ratelimit_common::{
+    shared::Shared,
+    time::{CoarseMoment, MILLISECOND, Moment, SECOND, Tick},
+};
 
 use crate::maps::{self, setting};
 
 #[inline(always)]
 pub fn tick() -> Tick {
-    let ticks = match maps::scene() {
-        Some(scene) => scene.now.get().0 / u64::from(tick_nanos()),
+    match maps::test_input() {
+        Some(input) => input.tick.get(),
         // SAFETY: the helper has no arguments and cannot fail.
-        None => unsafe { bpf_jiffies64() },
-    };
-    Tick(ticks as u32)
+        None => Tick(unsafe { bpf_jiffies64() }),
+    }
 }
 
 #[inline(always)]
-pub fn tick_nanos() -> u32 {
-    // Never zero, so that dividing by it cannot panic.
-    setting!(tick_nanos) | 1
-}
-
-#[inline(always)]
-pub fn precise() -> Moment {
-    match maps::scene() {
-        Some(scene) => scene.now.get(),
+pub fn read() -> Moment {
+    match maps::test_input() {
+        Some(input) => input.now.get(),
         // SAFETY: the helper has no arguments and cannot fail.
         None => Moment(unsafe { bpf_ktime_get_ns() }),
     }
 }
 
-/// A packet's time: that of this CPU's first reading in the same tick, until somebody needs better.
+#[inline(always)]
+pub fn tick_nanos() -> u32 {
+    // Never zero, so that dividing by it cannot panic.
+    setting!(tick_nanos).max(1)
+}
+
+/// Whole ticks in `nanos`, up to a second's.
+#[inline(always)]
+pub fn ticks_in(nanos: u64) -> u16 {
+    (nanos.min(SECOND) as u32 / tick_nanos()) as u16
+}
+
+/// One CPU's latest reading of the precise clock. It is renewed in each tick, and when a verdict
+/// depends on it.
 #[repr(C)]
 pub struct Clock {
-    pub now: Moment,
-    pub tick_start: Moment,
-    pub tick: Tick,
-    /// How often a flooder has come to its record for a token in this tick.
-    pub renewals: u32,
-    is_precise: u32,
+    reading: Shared<Moment>,
+    tick: Shared<Tick>,
+    /// The reading was taken for the current packet.
+    is_precise: Shared<u64>,
 }
 
 impl Clock {
+    /// Several ticks, because jiffies can stall in a virtual machine.
+    const GREATEST_AGE: u64 = 100 * MILLISECOND;
+
     #[inline(always)]
-    pub fn start(&mut self) {
-        let tick = tick();
-        self.is_precise = 0;
-        if core::intrinsics::unlikely(self.tick != tick) || maps::scene().is_some() {
-            self.renewals *= u32::from(self.tick == tick);
-            self.tick = tick;
-            self.tick_start = self.precise();
+    pub fn start_packet(&self, tick: Tick) {
+        self.is_precise.set(0);
+        if unlikely(self.tick.get() != tick) {
+            self.tick.set(tick);
+            self.precise();
         }
-        self.now = self.tick_start;
     }
 
     #[inline(always)]
-    pub fn precise(&mut self) -> Moment {
-        if self.is_precise == 0 {
-            self.now = precise();
-            self.is_precise = 1;
+    pub fn tick(&self) -> Tick {
+        self.tick.get()
+    }
+
+    /// Up to a tick early.
+    #[inline(always)]
+    pub fn now(&self) -> Moment {
+        self.reading.get()
+    }
+
+    #[inline(always)]
+    pub fn coarse(&self) -> CoarseMoment {
+        CoarseMoment::at(self.now())
+    }
+
+    #[inline(always)]
+    pub fn is_precise(&self) -> bool {
+        self.is_precise.get() != 0
+    }
+
+    #[inline(always)]
+    pub fn precise(&self) -> Moment {
+        if !self.is_precise() {
+            self.reading.set(read());
+            self.is_precise.set(1);
         }
-        self.now
+        self.now()
+    }
+
+    /// Exact, but reads the clock only if `moment` is near.
+    #[inline(always)]
+    pub fn has_passed(&self, moment: Moment) -> bool {
+        if likely(moment.0.wrapping_sub(self.now().0) > Self::GREATEST_AGE) {
+            moment <= self.now()
+        } else {
+            moment <= self.precise()
+        }
     }
 }

@@ -1,23 +1,29 @@
-//! The XDP program: parse, look in the verdict cache, decide, count.
+//! The XDP program. Each stage imports only the ones before it:
+//!
+//! `maps` and `clock`, `records`, `parse`, `context`, `flows`, `report`, `cache`, `classify`,
+//! `admit`, `meter`, and `pipeline`, which runs them in order.
 //!
 //! Functions marked `no_mangle` are BPF global functions. The verifier checks each once, on its
-//! own, instead of once for every path that leads to it. They take raw pointers, which it knows
-//! to be null or valid, and return a number. A call costs about as much as a cached drop, so the common
-//! paths inline all else.
+//! own, instead of once for every path that leads to it. They take at most five arguments, and
+//! return a number. The verifier assumes that their references can be null, so each goes through
+//! `checked`. A call costs about a third of a cached verdict, so common paths inline all else.
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "only intrinsics tell the compiler which branch is likely")]
 
+mod admit;
+mod batch_runner;
 mod cache;
-mod case;
+mod classify;
 mod clock;
-mod decide;
-mod feeder;
-mod limit;
+mod context;
+mod flows;
 mod maps;
-mod packet;
-mod path;
+mod meter;
+mod parse;
+mod pipeline;
+mod records;
 mod report;
 
 use aya_ebpf::{bindings::xdp_action, macros::xdp, programs::XdpContext};
@@ -26,7 +32,7 @@ use aya_ebpf::{bindings::xdp_action, macros::xdp, programs::XdpContext};
 #[inline(always)]
 pub fn ratelimit(ctx: XdpContext) -> u32 {
     // The lookups that can fail here are of array elements that always exist.
-    path::filter(&ctx).unwrap_or(xdp_action::XDP_PASS)
+    pipeline::filter(&ctx).unwrap_or(xdp_action::XDP_PASS)
 }
 
 #[panic_handler]

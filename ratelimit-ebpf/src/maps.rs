@@ -1,25 +1,27 @@
-//! Every map. The daemon sets the sizes that are given as 1 here.
+//! Every map but the packet context. The daemon sets the sizes that are given as 1 here.
 
 use aya_ebpf::{
-    bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE, BPF_NOEXIST},
-    btf_maps::{Array, ArrayOfMaps, LruHashMap, PerCpuArray, ProgramArray, RingBuf},
+    bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE},
+    btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, ProgramArray, RingBuf},
     helpers::bpf_get_smp_processor_id,
     macros::btf_map,
 };
-use bytemuck::Zeroable;
 use ratelimit_common::{
+    address::Address,
+    control::Control,
     meter::CellWords,
+    opaque::checked,
     outcome::Counter,
-    policy::{self, Bank, Control, Generation, RuleName, RuleSlot, TableSlot},
+    policy::{self, FamilyTable, RuleName, RuleSlot, TableSlot},
     report::{Event, Sample},
-    settings::{Scene, Settings},
-    state::{BanRecord, CacheKeys, CacheSet, Record, SieveLine, SourceKey, State, Tally},
+    settings::{Settings, TestInput},
+    state::{
+        AdmissionLine, BanRecord, CacheKeys, CacheSet, Record, RecordId, Slot, SourceKey, State,
+        Tally, TotalEntries,
+    },
 };
 
-use crate::case::Case;
-
-type Mapped<T, const LEN: usize = 1> = Array<T, LEN, { BPF_F_MMAPABLE as usize }>;
-pub type Table<V> = LruHashMap<SourceKey, V, 1>;
+pub type Mapped<T, const LEN: usize = 1> = Array<T, LEN, { BPF_F_MMAPABLE as usize }>;
 type WordArray = Array<u64, 1, { (BPF_F_MMAPABLE | BPF_F_INNER_MAP) as usize }>;
 
 #[btf_map]
@@ -32,30 +34,31 @@ pub static NAMES: Mapped<RuleName, { RuleSlot::COUNT as usize }> = Array::new();
 #[btf_map]
 static STATE: Mapped<State> = Array::new();
 #[btf_map]
-pub static SOURCES: Table<Record> = Table::new();
+pub static RECORDS: HashMap<RecordId, Record, 1> = HashMap::new();
 #[btf_map]
-pub static PROBATION: Table<Record> = Table::new();
-/// By tier. Empty until a limit uses a sliding window. The value must not be a struct, or
+pub static SLOTS: Mapped<Slot> = Array::new();
+/// Sliding windows, by `Unit`. Empty until a limit uses one. The value must not be a struct, or
 /// Linux 6.1 refuses a map that was made without BTF.
 #[btf_map]
-pub static CELLS: ArrayOfMaps<Table<CellWords>, 2> = ArrayOfMaps::new();
+pub static CELLS: ArrayOfMaps<HashMap<u64, CellWords, 1>, 2> = ArrayOfMaps::new();
 #[btf_map]
-pub static BANS: Table<BanRecord> = Table::new();
+pub static BANS: LruHashMap<SourceKey, BanRecord, 1> = LruHashMap::new();
 #[btf_map]
-pub static TALLIES: Table<Tally> = Table::new();
+pub static TALLIES: LruHashMap<SourceKey, Tally, 1> = LruHashMap::new();
 #[btf_map]
-pub static SIEVE: Mapped<SieveLine> = Array::new();
+pub static ADMISSION: Mapped<AdmissionLine> = Array::new();
 
-// These three have a stretch for each CPU. The kernel's per-CPU arrays cannot be memory-mapped.
+// Each CPU has its own part of these four. The kernel's per-CPU arrays cannot be memory-mapped,
+// and a simulation could not choose the CPU.
 #[btf_map]
 pub static CACHE: Mapped<CacheSet> = Array::new();
 #[btf_map]
 pub static CACHE_KEYS: Mapped<CacheKeys> = Array::new();
 #[btf_map]
+pub static TOTAL_CACHE: Mapped<TotalEntries> = Array::new();
+#[btf_map]
 pub static COUNTERS: Mapped<Counter> = Array::new();
 
-#[btf_map]
-static CASE: PerCpuArray<Case, 1> = PerCpuArray::new();
 #[btf_map]
 pub static EVENTS: RingBuf<Event, { 64 << 10 }> = RingBuf::new();
 /// Empty unless somebody is capturing.
@@ -64,22 +67,16 @@ pub static TAP: ArrayOfMaps<RingBuf<Sample, { 64 << 10 }>, 1> = ArrayOfMaps::new
 #[btf_map]
 pub static CALLEES: ProgramArray<2> = ProgramArray::new();
 #[btf_map]
-pub static SCENE: Mapped<Scene> = Array::new();
+pub static TEST_INPUTS: Mapped<TestInput> = Array::new();
 
 #[unsafe(no_mangle)]
-pub static SETTINGS: Settings = Settings {
-    tick_nanos: 0,
-    cache_sets_per_cpu: 0,
-    sieve_lines: 0,
-    free_room: 0,
-    raw_ip: 0,
-    simulated: 0,
-};
+// SAFETY: the settings are integers.
+pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
 
 /// Reads one of the [`SETTINGS`], which the loader has replaced behind the compiler's back.
 macro_rules! setting {
-    ($field:ident) => {{
-        let field = &raw const $crate::maps::SETTINGS.$field;
+    ($($field:ident).+) => {{
+        let field = &raw const $crate::maps::SETTINGS.$($field).+;
         // SAFETY: the pointer is to a field of a static.
         unsafe { field.read_volatile() }
     }};
@@ -92,64 +89,35 @@ pub fn control() -> Option<&'static Control> {
 }
 
 #[inline(always)]
-pub fn bank(generation: Generation) -> Option<&'static Bank> {
-    Some(&control()?.banks[generation.bank()])
-}
-
-#[inline(always)]
 pub fn state() -> Option<&'static State> {
     STATE.get(0)
 }
 
-/// Call once for each packet.
-#[inline(always)]
-pub fn case() -> Option<&'static mut Case> {
-    // SAFETY: it is this CPU's own, and a CPU finishes one packet before it starts another.
-    Some(unsafe { &mut *CASE.get_ptr_mut(0)? })
-}
-
 /// `None` for real packets.
 #[inline(always)]
-pub fn scene() -> Option<&'static Scene> {
-    if core::intrinsics::likely(setting!(simulated) == 0) { None } else { SCENE.get(0) }
+pub fn test_input() -> Option<&'static TestInput> {
+    if core::intrinsics::likely(setting!(simulated) == 0) { None } else { TEST_INPUTS.get(0) }
 }
 
-/// A simulation's verdicts must not depend on where it is scheduled.
 #[inline(always)]
 pub fn cpu() -> u32 {
-    if setting!(simulated) != 0 {
-        return 0;
+    match test_input() {
+        Some(input) => input.cpu.get(),
+        // SAFETY: the helper has no arguments and cannot fail.
+        None => unsafe { bpf_get_smp_processor_id() },
     }
-    // SAFETY: the helper has no arguments and cannot fail.
-    unsafe { bpf_get_smp_processor_id() }
 }
 
-/// Takes the key by value because Linux 6.1 wants it on the caller's own stack.
+/// A value to insert that is all zero, and not on the stack.
 #[inline(always)]
-pub fn find<V>(table: &Table<V>, key: SourceKey) -> Option<&V> {
-    // SAFETY: the table is preallocated, so the memory stays a `V` even if it is evicted.
-    unsafe { table.get(key) }
-}
-
-/// Adds `value`, or else zeroes, unless another CPU was first. Tells whether it did.
-#[inline(always)]
-pub fn insert<V: Zeroable>(table: &Table<V>, key: SourceKey, value: Option<&V>) -> bool {
-    // As large as any value, and not on the stack.
+pub fn zeroes<V: bytemuck::Zeroable>() -> &'static V {
     static ZEROES: [u64; 11] = [0; 11];
     const { assert!(size_of::<V>() <= size_of_val(&ZEROES)) };
-    // SAFETY: zeroes are a valid `V`, and the helper only reads it.
-    let value = value.unwrap_or(unsafe { &*ZEROES.as_ptr().cast() });
-    table.insert(key, value, BPF_NOEXIST.into()).is_ok()
+    // SAFETY: zeroes are a valid `V`, and the helper that gets it only reads.
+    unsafe { &*ZEROES.as_ptr().cast() }
 }
 
-#[inline(always)]
-pub fn find_or_insert<V: Zeroable>(table: &Table<V>, key: SourceKey) -> Option<&V> {
-    find(table, key).or_else(|| {
-        insert(table, key, None);
-        find(table, key)
-    })
-}
-
+/// One of the arrays that the address tables are stored in.
 pub struct Words(&'static WordArray);
 
 impl Words {
@@ -163,5 +131,23 @@ impl policy::Words for Words {
     #[inline(always)]
     fn word(&self, at: u32) -> u64 {
         self.0.get(at).map_or(0, |word| *word)
+    }
+}
+
+/// The table's value for the address, or zero.
+#[inline(always)]
+pub fn search(slot: TableSlot, table: &FamilyTable, address: &Address) -> u32 {
+    if core::intrinsics::likely(table.is_empty()) {
+        return 0;
+    }
+    search_table(slot.0, table, address)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn search_table(slot: u32, table: &FamilyTable, address: &Address) -> u32 {
+    match (checked(table), checked(address), Words::of(TableSlot(slot))) {
+        (Some(table), Some(address), Some(words)) => table.find(&words, *address),
+        _ => 0,
     }
 }

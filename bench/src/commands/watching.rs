@@ -9,10 +9,11 @@ use ratelimit_api::{
     report::{Overview, Selection},
 };
 
-use super::{background::repeating, subject::Subject};
+use super::subject::Subject;
 use crate::{
     fixtures::METRICS,
     options::Options,
+    repeating::repeating,
     report::{Figures, median},
     rig::{Lane, Rig, Senders, Traffic},
     server::Server,

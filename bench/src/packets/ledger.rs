@@ -9,6 +9,9 @@ use ratelimit_lab::Counters;
 #[derive(Clone, Copy)]
 pub enum Allowance {
     Everything,
+    /// Where several rules bear on the traffic: neither all nor nothing.
+    Some,
+    Any,
     Limited {
         /// Packets a second from all sources together. The burst is one second of it.
         rate: f64,
@@ -33,14 +36,14 @@ impl Allowance {
     pub fn in_windows(self) -> Self {
         match self {
             Self::Limited { rate, floor, .. } => Self::Limited { rate, slack: rate, floor },
-            Self::Everything => self,
+            _ => self,
         }
     }
 
     pub fn or_less(self) -> Self {
         match self {
             Self::Limited { rate, slack, .. } => Self::Limited { rate, slack, floor: 0.0 },
-            Self::Everything => self,
+            _ => self,
         }
     }
 }
@@ -81,6 +84,8 @@ impl Ledger {
         let passed = counters.passed + counters.would_drop;
         let (least, most) = match allowance {
             Allowance::Everything => (self.sent as f64, self.sent as f64),
+            Allowance::Any => return Ok(()),
+            Allowance::Some => (1.0, self.sent as f64 - 1.0),
             Allowance::Limited { rate, slack, floor } => {
                 let slack = slack * f64::from(self.spells);
                 let least = (rate * self.earned.0).min(self.sent as f64) * floor - slack;

@@ -1,16 +1,18 @@
 //! Measures one row: every program takes its turn in every round, so that all meet the same noise.
 
 use std::net::UdpSocket;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ratelimit_lab::Program;
 use serde::Serialize;
 
 use super::contender::Contender;
-use super::rows::{Row, Target};
+use super::row::{Row, Target};
 use crate::options::Options;
-use crate::rig::{Lane, Rig, Senders, Traffic};
+use crate::repeating::repeating;
+use crate::rig::{Lane, Rig, Traffic};
 use crate::server::Server;
 
 /// Below this a difference of two timings is noise, and a ratio to it would mean nothing.
@@ -18,6 +20,9 @@ const RESOLUTION_NANOS: f64 = 0.5;
 
 #[derive(Serialize)]
 pub struct Outcome {
+    pub sources: u32,
+    pub rate: u64,
+    pub denials_per_second: Option<f64>,
     pub ratelimit: Cost,
     pub baseline: Cost,
     /// ratelimit without the row's feature.
@@ -43,35 +48,42 @@ pub struct Cost {
 
 pub fn run(row: &Row, options: &Options) -> Result<Outcome> {
     let rig = &mut Rig::load(row.rate)?;
-    let policies = [&row.policy].into_iter().chain(&row.without);
-    let servers: Vec<_> = policies.map(Server::start).collect::<Result<_>>()?;
+    let rows: Vec<_> = [row].into_iter().chain(row.without.as_deref()).collect();
+    let servers: Vec<_> =
+        rows.iter().map(|row| Server::start(&row.policy)).collect::<Result<_>>()?;
     let host = servers[0].host();
     let _listener = host.run(|| Ok(UdpSocket::bind(("::", Traffic::HIGH_PORT))?))?;
 
     let mut ours = Vec::new();
-    for server in &servers {
-        let mut contender = Contender::new(rig, server.program()?, server.host())?;
-        contender.introduce(rig, row)?;
-        ours.push(contender);
+    for (server, row) in servers.iter().zip(&rows) {
+        ours.push(Contender::new(rig, server.program()?, server.host(), row)?);
     }
-    let mut enter = |program| Contender::new(rig, program, host);
-    let peers = options.peers.iter().map(|peer| enter(Program::from_id(peer.program_id)?));
+    let mut enter = |program| Contender::new(rig, program, host, row);
+    let peers =
+        options.peers.iter().map(|peer| enter(Program::from_id(peer.program_id(row.rate)?)?));
     let mut peers: Vec<_> = peers.collect::<Result<_>>()?;
-    let mut baseline = Contender::new(rig, rig.baseline()?, host)?;
+    let mut baseline = Contender::new(rig, rig.baseline()?, host, row)?;
     let mut idle = Vec::new();
     for lane in [Lane::Frags, Lane::Linear] {
         if ours.iter().chain(&peers).chain([&baseline]).any(|other| other.lane == lane) {
-            idle.push(Contender::new(rig, rig.idle(lane)?, host)?);
+            idle.push(Contender::new(rig, rig.idle(lane)?, host, row)?);
         }
     }
+    ours.iter_mut().try_for_each(|contender| contender.introduce(rig))?;
 
-    let (rounds, millis) = options.effort((7, 150), (3, 50));
-    for _ in 0..rounds {
-        let field = idle.iter_mut().chain([&mut baseline]).chain(&mut ours).chain(&mut peers);
-        for contender in field {
-            contender.sample(rig, row, row.sample_length(Duration::from_millis(millis)))?;
-        }
+    if row.denials != 0 {
+        rig.slice = Rig::SHORT_SLICE;
     }
+    let (rounds, millis) = options.effort((7, 100), (3, 50));
+    let denials_per_second = while_denying(&servers[0], row.denials, || {
+        for _ in 0..rounds {
+            let field = idle.iter_mut().chain([&mut baseline]).chain(&mut ours).chain(&mut peers);
+            for contender in field {
+                contender.sample(rig, row.sample_length(Duration::from_millis(millis)))?;
+            }
+        }
+        Ok(())
+    })?;
 
     check_baseline(row, rig, &baseline).context("the baseline's verdicts are wrong")?;
     for (server, contender) in servers.iter().zip(&ours) {
@@ -82,7 +94,11 @@ pub fn run(row: &Row, options: &Options) -> Result<Outcome> {
     let (ratelimit, without) = (cost(&ours[0]), ours.get(1).map(cost));
     let speedup = cost(&baseline).nanos / ratelimit.nanos;
     let counters = servers[0].limiter.counters()?;
+    let fastest_peer = peers.iter().map(|peer| cost(peer).nanos).reduce(f64::min);
     Ok(Outcome {
+        sources: row.traffic.pool(),
+        rate: row.rate,
+        denials_per_second,
         ratelimit,
         baseline: cost(&baseline),
         without,
@@ -92,10 +108,38 @@ pub fn run(row: &Row, options: &Options) -> Result<Outcome> {
         speedup,
         target: row.target,
         met: row.target.map(|target| match target {
-            Target::Speedup(times) => speedup >= times,
+            Target::Speedup(times) => {
+                fastest_peer.map_or(speedup, |nanos| nanos / ratelimit.nanos) >= times
+            }
             Target::AddedNanos(most) => without.is_some_and(|w| ratelimit.nanos - w.nanos <= most),
         }),
     })
+}
+
+/// Runs `work` beside up to `rate` commands a second, and returns how many there were.
+fn while_denying(
+    server: &Server,
+    rate: u32,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<Option<f64>> {
+    if rate == 0 {
+        return work().map(|()| None);
+    }
+    let (mut done, start) = (0u32, Instant::now());
+    let deny = || {
+        thread::sleep((Duration::from_secs(done.into()) / rate).saturating_sub(start.elapsed()));
+        done += 1;
+        // In the multicast ranges, each in a /24 or /48 of its own.
+        let [.., high, low] = done.to_be_bytes();
+        let source = if low % 2 == 0 {
+            format!("225.{high}.{low}.1")
+        } else {
+            format!("ff0e:0:{done:x}::/64")
+        };
+        server.limiter.text(&format!("deny {source} --for 2s")).map(drop)
+    };
+    repeating(deny, work)?;
+    Ok(Some(f64::from(done) / start.elapsed().as_secs_f64()))
 }
 
 fn check_baseline(row: &Row, rig: &Rig, baseline: &Contender) -> Result<()> {
@@ -103,13 +147,13 @@ fn check_baseline(row: &Row, rig: &Rig, baseline: &Contender) -> Result<()> {
     baseline.ledger.check_sum(counters)?;
     // Its buckets are not atomic, so two CPUs make it inexact.
     match row.traffic.cpus {
-        1 => baseline.ledger.check_verdicts(counters, row.baseline_allowance()),
+        1 => baseline.ledger.check_verdicts(counters, row.baseline_allowance),
         _ => Ok(()),
     }
 }
 
 fn check_limiter(row: &Row, server: &Server, contender: &Contender) -> Result<()> {
-    if row.traffic.senders != Senders::New {
+    if !row.traffic.has_new_sources() {
         let refused = server.refused_as_new()?;
         ensure!(refused == 0, "{refused} packets of known sources were refused as new");
     }

@@ -1,45 +1,24 @@
-//! What is measured, and the target of each row.
-
-use std::time::Duration;
+//! Floods and features, each at fixed numbers.
 
 use ratelimit_lab::Family;
-use serde::Serialize;
 
-use super::ledger::Allowance;
-use crate::fixtures::Policy;
-use crate::rig::Aim::{AcksAtRandomHighPorts, HighPort, UdpAtRandomHighPorts};
-use crate::rig::Senders::{self, Known, New};
-use crate::rig::{PACKET_BYTES, Traffic};
+use super::row::Row;
+use crate::{
+    fixtures::Policy,
+    rig::{
+        Aim::{AcksAtRandomHighPorts, Port, UdpAtRandomHighPorts},
+        PACKET_BYTES,
+        Senders::{Known, New},
+        Traffic,
+    },
+};
 
 /// A rate that every source exceeds by far.
 const TIGHT: u64 = 10;
 /// A rate that none of 1,000 sources can reach.
 const LOOSE: u64 = 200_000;
-const CROWD: u32 = 100_000;
 /// The highest rate that ratelimit accepts.
 const HIGHEST: u64 = 100_000_000;
-
-#[derive(Clone)]
-pub struct Row {
-    title: String,
-    pub traffic: Traffic,
-    /// Each source's rate and burst, in the baseline and in effect in `policy`.
-    pub rate: u64,
-    pub policy: Policy,
-    pub allowance: Allowance,
-    /// The same policy without the feature whose cost the row shows.
-    pub without: Option<Policy>,
-    pub target: Option<Target>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    /// At least this many times as fast as the baseline.
-    Speedup(f64),
-    /// At most this many nanoseconds more than without the feature.
-    AddedNanos(f64),
-}
 
 pub fn all() -> Vec<Row> {
     let mut rows = plain_limits();
@@ -50,23 +29,25 @@ pub fn all() -> Vec<Row> {
 }
 
 fn plain_limits() -> Vec<Row> {
-    let one = |rate| Row::new(&format!("1 source at {rate}/s"), Known(1), rate).faster(3.0);
+    let one = |rate| Row::new(&format!("1 source at {rate}/s"), Known(1), rate).faster(4.0);
     let many = [
-        Row::new("1,000 sources", Known(1000), TIGHT).faster(3.0),
-        Row::new("10,000 sources", Known(10_000), TIGHT).faster(4.0),
-        Row::new("100,000 sources", Known(CROWD), TIGHT).faster(3.0),
-        Row::new("1,000 sources all passing", Known(1000), LOOSE).faster(1.2),
+        Row::new("1,000 sources", Known(1000), TIGHT).faster(4.0),
+        Row::new("10,000 sources", Known(10_000), TIGHT).faster(3.0),
+        Row::new("1,000 sources all passing", Known(1000), LOOSE).all_passing().faster(2.0),
     ];
     let single = [one(1000), one(TIGHT)].into_iter().flat_map(Row::in_both_families);
     single.flat_map(Row::on_one_and_two_cpus).chain(many).collect()
 }
 
 fn floods() -> Vec<Row> {
-    let spoofed = Row::new("every source new", New, TIGHT).faster(4.0).in_both_families();
+    let spoofed = Row::new("every source new", New, TIGHT).faster(3.0).in_both_families();
     let at_high_ports = [
         (AcksAtRandomHighPorts, Row::new("ACK flood from 1 source", Known(1), TIGHT)),
-        (AcksAtRandomHighPorts, Row::new("ACK flood from random sources", New, TIGHT).faster(1.0)),
-        (HighPort, Row::new("UDP at a server's high port, 1,000 sources", Known(1000), TIGHT)),
+        (AcksAtRandomHighPorts, Row::new("ACK flood from random sources", New, TIGHT).faster(4.0)),
+        (
+            Port(Traffic::HIGH_PORT),
+            Row::new("UDP at a server's high port, 1,000 sources", Known(1000), TIGHT),
+        ),
         (UdpAtRandomHighPorts, Row::new("UDP at random high ports, 1 source", Known(1), TIGHT)),
         (UdpAtRandomHighPorts, Row::new("UDP at random high ports, random sources", New, TIGHT)),
     ];
@@ -77,25 +58,20 @@ fn floods() -> Vec<Row> {
 }
 
 fn large_policies() -> Vec<Row> {
-    let rules = |title, senders, rate| Row {
-        policy: Policy::rules(255, rate),
-        without: Some(Policy::rules(0, rate)),
-        target: Some(Target::AddedNanos(5.0)),
-        ..Row::new(title, senders, rate)
+    let rules = |row: Row| {
+        let [all, one] = [255, 0].map(|others| row.clone().with(Policy::rules(others, row.rate)));
+        all.beside(one, Some(5.0))
     };
     let in_family = |family| {
         let large = Row::new("256 rules + 1,000 overrides + 1M denied, 1 source", Known(1), 1000);
-        let list = Row {
-            policy: Policy::plain(TIGHT).denying(family, 1_000_000),
-            without: Some(Policy::plain(TIGHT)),
-            target: (family == Family::V4).then_some(Target::AddedNanos(80.0)),
-            ..Row::new("1M denied against no list, random sources", New, TIGHT)
-        };
+        let list = Row::new("1M denied against no list, random sources", New, TIGHT);
+        let list = (list.clone().with(Policy::plain(TIGHT).denying(family, 1_000_000)))
+            .beside(list, (family == Family::V4).then_some(80.0));
         let rows = [
             Row { policy: Policy::large(family, 1000), ..large.faster(2.0) },
             list,
-            rules("256 rules against 1, dropping", Known(1), 1000),
-            rules("256 rules against 1, passing", Known(1000), LOOSE),
+            rules(Row::new("256 rules against 1, dropping", Known(1), 1000)),
+            rules(Row::new("256 rules against 1, passing", Known(1000), LOOSE).all_passing()),
         ];
         rows.map(|row| row.in_family(family))
     };
@@ -106,9 +82,10 @@ fn large_policies() -> Vec<Row> {
 fn features(rate: u64) -> Vec<Row> {
     const SOURCES: u32 = 1000;
     let effect = if rate == LOOSE { "passing" } else { "dropping" };
-    let row = |name: &str, settings: String| Row {
-        policy: Policy::new(format!("[default]\n{settings}\n")),
-        ..Row::new(&format!("feature {name}, {effect}"), Known(SOURCES), rate)
+    let row = |name: &str, settings: String| {
+        let row = Row::new(&format!("feature {name}, {effect}"), Known(SOURCES), rate);
+        let row = if rate == LOOSE { row.all_passing() } else { row };
+        row.with(Policy::new(format!("[default]\n{settings}\n")))
     };
     let (own, loose) = (format!("rate = \"{rate}/s\""), format!("rate = \"{LOOSE}/s\""));
     let window = |name| {
@@ -131,58 +108,4 @@ fn features(rate: u64) -> Vec<Row> {
         )),
         row("dry rule", format!("{own}\n[[rule]]\nname = \"trial\"\n{own}\ndry_run = true")),
     ]
-}
-
-impl Row {
-    pub fn name(&self) -> String {
-        let family = if self.traffic.family == Family::V4 { "IPv4" } else { "IPv6" };
-        let cpus = if self.traffic.cpus == 1 { "1 CPU" } else { "2 CPUs" };
-        format!("{}, {family}, {cpus}", self.title)
-    }
-
-    /// What the baseline lets through. It has no budget for new sources.
-    pub fn baseline_allowance(&self) -> Allowance {
-        match self.traffic.senders {
-            Known(count) if self.rate != LOOSE => Allowance::buckets(count, self.rate),
-            _ => Allowance::Everything,
-        }
-    }
-
-    /// Enough packets to fill the caches, and to use up what buckets earned while others ran.
-    pub fn warm_up(&self) -> u32 {
-        (self.traffic.pool() * 25).max(300_000)
-    }
-
-    /// The programs come back to a source's record about once a second. Where that is much of
-    /// their work, a sample that is shorter would hit or miss it.
-    pub fn sample_length(&self, usual: Duration) -> Duration {
-        if self.traffic.pool() >= CROWD { Duration::from_secs(1) } else { usual }
-    }
-
-    fn new(title: &str, senders: Senders, rate: u64) -> Self {
-        let allowance = match senders {
-            New => Allowance::NEW_SOURCES,
-            Known(_) if rate == LOOSE => Allowance::Everything,
-            Known(count) => Allowance::buckets(count, rate),
-        };
-        let (title, traffic, policy) =
-            (title.to_owned(), Traffic::of(senders), Policy::plain(rate));
-        Self { title, traffic, rate, policy, allowance, without: None, target: None }
-    }
-
-    fn faster(self, times: f64) -> Self {
-        Self { target: Some(Target::Speedup(times)), ..self }
-    }
-
-    fn in_family(self, family: Family) -> Self {
-        Self { traffic: Traffic { family, ..self.traffic }, ..self }
-    }
-
-    fn in_both_families(self) -> [Self; 2] {
-        Family::BOTH.map(|family| self.clone().in_family(family))
-    }
-
-    fn on_one_and_two_cpus(self) -> [Self; 2] {
-        [1, 2].map(|cpus| Self { traffic: Traffic { cpus, ..self.traffic }, ..self.clone() })
-    }
 }

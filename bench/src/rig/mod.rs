@@ -17,7 +17,7 @@ use nix::time::ClockId;
 use ratelimit_lab::{Counters, Host, Program};
 
 use self::plan::Plan;
-pub use self::traffic::{Aim, PACKET_BYTES, Senders, Traffic};
+pub use self::traffic::{Aim, HIGH_PORTS, PACKET_BYTES, Senders, Share, Traffic};
 use crate::cpu;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/bench.o");
@@ -63,6 +63,10 @@ impl Run {
 }
 
 impl Rig {
+    /// About 2 ms, after which the kernel's own receive loop lets other work in too. One long test
+    /// run would hold up each RCU grace period, and with it each change of policy, for 100 ms.
+    pub const SHORT_SLICE: u32 = 1 << 14;
+
     /// Loads the drivers, and a fresh baseline whose rate and burst are `baseline_rate`.
     pub fn load(baseline_rate: u64) -> Result<Self> {
         let mut ebpf =
@@ -116,8 +120,8 @@ impl Rig {
         for next in (0..count).step_by(step as usize) {
             thread::sleep(due.saturating_duration_since(Instant::now()));
             due = Instant::now() + Duration::from_secs(1) / 4;
-            let plan = Plan { next, pool: 0, ..traffic.plan() };
-            self.execute(host, traffic, &[plan], step.min(count - next))?;
+            let plan = Plan { next, pool: 0, flood_share: 0, ..traffic.plan() };
+            self.execute(host, Traffic { pace: None, ..traffic }, &[plan], step.min(count - next))?;
         }
         Ok(count.into())
     }
@@ -154,15 +158,30 @@ impl Rig {
         }
         self.plans.set(0, PerCpuValues::try_from(by_cpu)?, 0)?;
 
-        let (frame, start) = (traffic.frame()?, Barrier::new(cpus.len()));
+        let (frames, start) = (traffic.frames()?, Barrier::new(cpus.len()));
+        // A paced run hands over 5 ms of packets at a time, much as a network card would.
+        let slice = match traffic.pace {
+            Some(pace) => (pace / 200).max(1),
+            None if frames.len() > 1 => Self::SHORT_SLICE,
+            None => u32::MAX,
+        };
+        let slice = slice.min(self.slice);
         let clock = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
         let time = || {
             start.wait();
-            let before = clock()?;
-            for sent in (0..repeat).step_by(self.slice as usize) {
-                self.driver.test_run(&frame, self.slice.min(repeat - sent))?;
+            let (mut busy, mut due) = (Duration::ZERO, Instant::now());
+            for (sent, frame) in (0..repeat).step_by(slice as usize).zip(frames.iter().cycle()) {
+                // Sleeping would let the processor drop its caches and its speed.
+                while Instant::now() < due {}
+                let (before, count) = (clock()?, slice.min(repeat - sent));
+                due = Instant::now()
+                    + traffic
+                        .pace
+                        .map_or(Duration::ZERO, |pace| Duration::from_secs(count.into()) / pace);
+                self.driver.test_run(frame, count)?;
+                busy += clock()? - before;
             }
-            Ok(clock()? - before)
+            Ok(busy)
         };
         let busy = host.run(|| {
             thread::scope(|scope| {

@@ -1,12 +1,16 @@
 //! The kinds of traffic that the rig makes.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use ratelimit_lab::{Addresses, Family, Packet, TcpFlags};
 
-use super::plan::Plan;
+use super::plan::{Plan, Service};
 
 /// The IP packet in a frame of 64 bytes. TCP over IPv6 needs ten more.
 pub const PACKET_BYTES: u64 = 50;
+/// Linux's default range of ephemeral ports.
+pub const HIGH_PORTS: RangeInclusive<u16> = 32768..=60999;
 
 #[derive(Clone, Copy)]
 pub struct Traffic {
@@ -14,17 +18,32 @@ pub struct Traffic {
     pub senders: Senders,
     pub cpus: usize,
     pub aim: Aim,
+    pub vlan: bool,
+    /// Packets a second on each CPU. `None` is as fast as the program runs.
+    pub pace: Option<u32>,
 }
 
-/// All but the first could be replies to the host.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Aim {
-    /// UDP to port 9.
-    LowPort,
-    /// UDP to [`Traffic::HIGH_PORT`].
-    HighPort,
+    /// UDP to one port.
+    Port(u16),
     UdpAtRandomHighPorts,
     AcksAtRandomHighPorts,
+    /// Clients of whom a few send most, in packets of [`Traffic::MIXED_SIZES`].
+    Clients {
+        services: &'static [Share],
+        flood: Option<(Senders, &'static Share)>,
+    },
+}
+
+/// A part of some traffic.
+pub struct Share {
+    /// Of 64.
+    pub weight: usize,
+    /// `None` is UDP.
+    pub tcp: Option<TcpFlags>,
+    pub source_ports: RangeInclusive<u16>,
+    pub ports: RangeInclusive<u16>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,33 +56,91 @@ pub enum Senders {
 
 impl Traffic {
     pub const HIGH_PORT: u16 = 51_820;
+    const MIXED_SIZES: [usize; 4] = [80, 120, 300, 1200];
+    const HALVINGS: u32 = 7;
+    /// The heaviest of [`Aim::Clients`] sends so many times as much as the average one.
+    pub const HEAVIEST_CLIENT: u32 = (1 << (Self::HALVINGS + 1)) / (Self::HALVINGS + 1);
 
     /// UDP over IPv4, on one CPU.
     pub const fn of(senders: Senders) -> Self {
-        Self { family: Family::V4, senders, cpus: 1, aim: Aim::LowPort }
+        Self { family: Family::V4, senders, cpus: 1, aim: Aim::Port(9), vlan: false, pace: None }
     }
 
     /// How many sources come again and again.
     pub fn pool(self) -> u32 {
-        match self.senders {
-            Senders::Known(count) => count,
-            Senders::New => 0,
-        }
+        self.senders.pool()
+    }
+
+    /// Whether some packets are from addresses that were never seen.
+    pub fn has_new_sources(self) -> bool {
+        self.senders == Senders::New
+            || matches!(self.aim, Aim::Clients { flood: Some((Senders::New, _)), .. })
     }
 
     pub(super) fn plan(self) -> Plan {
-        let ipv6 = (self.family == Family::V6).into();
-        let high_ports = matches!(self.aim, Aim::UdpAtRandomHighPorts | Aim::AcksAtRandomHighPorts);
-        Plan { pool: self.pool(), ipv6, high_ports: high_ports.into(), ..Plan::default() }
+        let (ipv6, vlan) = ((self.family == Family::V6).into(), self.vlan.into());
+        let mut plan = Plan { pool: self.pool(), ipv6, vlan, has_services: 1, ..Plan::default() };
+        let replies =
+            |tcp| Share { weight: 64, tcp, source_ports: 443..=443, ports: HIGH_PORTS }.service();
+        let services = plan.services.as_flattened_mut();
+        match self.aim {
+            Aim::Port(_) => plan.has_services = 0,
+            Aim::UdpAtRandomHighPorts => services.fill(replies(None)),
+            Aim::AcksAtRandomHighPorts => services.fill(replies(Some(TcpFlags::Ack))),
+            Aim::Clients { services: shares, flood } => {
+                let all = shares
+                    .iter()
+                    .flat_map(|share| std::iter::repeat_n(share.service(), share.weight));
+                services.iter_mut().zip(all.cycle()).for_each(|(place, service)| *place = service);
+                plan.halvings = Self::HALVINGS;
+                if let Some((senders, share)) = flood {
+                    (plan.flood_share, plan.flood_pool, plan.flood) =
+                        (255, senders.pool(), share.service());
+                }
+            }
+        }
+        plan
     }
 
-    pub(super) fn frame(self) -> Result<Vec<u8>> {
+    /// The frames that the driver rewrites, which take turns.
+    pub(super) fn frames(self) -> Result<Vec<Vec<u8>>> {
         let Addresses { client, server, .. } = Addresses::new(self.family, 0);
-        let packet = match self.aim {
-            Aim::AcksAtRandomHighPorts => Packet::tcp(client, server, TcpFlags::Ack),
-            Aim::HighPort => Packet::udp(client, server).ports(443, Self::HIGH_PORT),
-            Aim::LowPort | Aim::UdpAtRandomHighPorts => Packet::udp(client, server),
+        let (udp, tcp) = (Packet::udp(client, server), Packet::tcp(client, server, TcpFlags::Ack));
+        let small = &[PACKET_BYTES as usize][..];
+        let (packet, sizes) = match self.aim {
+            Aim::Port(port) => (udp.ports(443, port), small),
+            Aim::UdpAtRandomHighPorts => (udp, small),
+            Aim::AcksAtRandomHighPorts => (tcp, small),
+            Aim::Clients { .. } => (tcp, &Self::MIXED_SIZES[..]),
         };
-        packet.size(PACKET_BYTES as usize).frame()
+        let packet = packet.vlans(if self.vlan { &[100] } else { &[] });
+        sizes.iter().map(|&size| packet.clone().size(size).frame()).collect()
+    }
+}
+
+impl Senders {
+    fn pool(self) -> u32 {
+        match self {
+            Self::Known(count) => count,
+            Self::New => 0,
+        }
+    }
+}
+
+impl Share {
+    fn service(&self) -> Service {
+        let (protocol, tcp_flags) = match self.tcp {
+            None => (17, 0),
+            Some(TcpFlags::Syn) => (6, 0x02),
+            Some(_) => (6, 0x10),
+        };
+        let range = |ports: &RangeInclusive<u16>| [*ports.start(), ports.len() as u16];
+        Service {
+            protocol,
+            tcp_flags,
+            source_ports: range(&self.source_ports),
+            ports: range(&self.ports),
+            _padding: 0,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The hash behind the verdict cache and the sieve. Callers key it with a random seed.
+//! The hash behind the verdict cache and the table of sources. Callers key it with a random seed.
 
 /// A bijection whose high half depends on every input bit.
 #[inline(always)]

@@ -8,6 +8,7 @@
 )]
 
 pub mod address;
+pub mod control;
 pub mod hash;
 pub mod meter;
 pub mod opaque;

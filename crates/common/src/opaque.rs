@@ -19,3 +19,16 @@ pub fn element<T, const N: usize>(array: &[T; N], index: impl Into<u64>) -> &T {
     const { assert!(N.is_power_of_two()) };
     &array[opaque(index.into()) as usize % N]
 }
+
+/// Tests a global function's argument for null, which the verifier demands and the compiler omits.
+#[inline(always)]
+pub fn checked<T>(argument: &T) -> Option<&T> {
+    // SAFETY: the pointer is the reference.
+    unsafe { (opaque(core::ptr::from_ref(argument) as u64) as *const T).as_ref() }
+}
+
+#[inline(always)]
+pub fn checked_mut<T>(argument: &mut T) -> Option<&mut T> {
+    // SAFETY: the pointer is the reference.
+    unsafe { (opaque(core::ptr::from_mut(argument) as u64) as *mut T).as_mut() }
+}

@@ -17,7 +17,7 @@ pub enum Reason {
     /// A rule whose action is `drop`.
     Rule,
     HiddenPorts,
-    /// So many VLAN tags that the source was not reached.
+    /// So many VLAN tags or MPLS labels that the source was not reached.
     Malformed,
 }
 
@@ -62,7 +62,7 @@ pub enum Outcome {
     WouldDropToo(Reason),
 }
 
-/// A passed packet, or the reason to drop one, as the number that crosses BPF function calls.
+/// A passed packet, or the reason to drop one.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Verdict(u8);
@@ -88,16 +88,6 @@ impl Verdict {
 
     pub fn reason(self) -> Option<Reason> {
         Reason::ALL.get(usize::from(self.0).checked_sub(1)?).copied()
-    }
-
-    #[inline(always)]
-    pub fn to_return_value(self) -> u32 {
-        self.0.into()
-    }
-
-    #[inline(always)]
-    pub fn from_return_value(value: u32) -> Self {
-        Self(value as u8)
     }
 }
 
@@ -135,21 +125,33 @@ impl CounterId {
         !self.0.is_multiple_of(Self::PER_RULE)
     }
 
-    /// Whether a limit gives this outcome, so that the source has a record to count it in.
+    /// Whether the drop also applies to replies on the host's own connections.
     #[inline(always)]
-    pub fn has_record(self) -> bool {
-        self.0 >= Self::PER_RULE && self.0 % Self::PER_RULE <= 3 * (Reason::Total as u16 + 1)
+    pub fn is_final(self) -> bool {
+        self.verdict() == Verdict::drop(Reason::Denied)
+    }
+
+    /// Turns [`Outcome::WouldDrop`] into [`Outcome::WouldDropToo`].
+    #[inline(always)]
+    pub fn as_would_drop_too(self) -> Self {
+        Self(self.0 - (Effect::WouldDropToo as u16 - Effect::WouldDrop as u16))
+    }
+
+    /// The counter of the packets that the same rule passes.
+    #[inline(always)]
+    pub fn as_passed(self) -> Self {
+        Self(self.0 & !(Self::PER_RULE - 1))
     }
 
     /// The form in which it crosses BPF function calls.
     #[inline(always)]
-    pub fn bits(self) -> u16 {
-        self.0
+    pub fn bits(self) -> u32 {
+        self.0.into()
     }
 
     #[inline(always)]
-    pub fn from_bits(bits: u16) -> Self {
-        Self(bits)
+    pub fn from_bits(bits: u32) -> Self {
+        Self(bits as u16)
     }
 
     /// Whether the packet is really dropped.

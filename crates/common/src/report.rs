@@ -1,4 +1,4 @@
-//! What the program tells the daemon unasked.
+//! Events and packet samples, which the program sends to the daemon.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -27,7 +27,7 @@ impl Event {
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Tap {
-    /// A lease, so that a dead daemon leaves no copying behind.
+    /// The daemon keeps moving this forward, so copying stops if it dies.
     pub until: Shared<Moment>,
     /// Passed packets too.
     pub all_packets: Shared<u32>,

@@ -2,28 +2,34 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{outcome::CounterId, shared::Shared, time::Moment};
+use crate::{
+    outcome::CounterId,
+    shared::Shared,
+    state::{CacheShape, TableShape},
+    time::{Moment, Tick},
+};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Settings {
     pub tick_nanos: u32,
-    pub cache_sets_per_cpu: u32,
-    pub sieve_lines: u32,
-    /// How many records the table of sources takes before it starts to evict.
-    pub free_room: u32,
+    pub cache: CacheShape,
+    pub table: TableShape,
+    pub admission_lines: u32,
     /// Packets start at the IP header.
     pub raw_ip: u32,
-    /// A [`Scene`] stands in for the clock, the frame's length and the socket lookup.
+    /// A [`TestInput`] stands in for the clocks, the CPU, the frame's length and the socket lookup.
     pub simulated: u32,
 }
 
-/// A simulated packet and its circumstances. The filter sees the first scene of the map; the
-/// others wait for the feeder.
+/// A simulated packet and its circumstances. The filter sees the first element of the map; the
+/// others wait for the batch runner.
 #[repr(C)]
 #[derive(Zeroable)]
-pub struct Scene {
+pub struct TestInput {
     pub now: Shared<Moment>,
+    pub tick: Shared<Tick>,
+    pub cpu: Shared<u32>,
     pub frame_len: Shared<u32>,
     pub own_connection: Shared<u32>,
     /// Written by the program: where it counted the packet.
@@ -31,13 +37,13 @@ pub struct Scene {
     /// Zero ends a batch that is not full.
     pub head_len: Shared<u16>,
     /// The start of the frame.
-    pub head: [u8; Scene::LONGEST_HEAD],
+    pub head: [u8; TestInput::LONGEST_HEAD],
 }
 
-impl Scene {
+impl TestInput {
     /// The kernel allows a run 33 tail calls, and a packet that is logged takes two.
     pub const BATCH: u32 = 16;
-    /// Fits the one buffer of a test run, and keeps a scene within a page.
+    /// Fits the one buffer of a test run, and keeps an input within a page.
     pub const LONGEST_HEAD: usize = 3072;
 }
 

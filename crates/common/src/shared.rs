@@ -4,6 +4,8 @@ use core::cell::UnsafeCell;
 
 use bytemuck::Zeroable;
 
+use crate::opaque::opaque;
+
 /// Plain data that is read anew at each access. Only values of more than eight bytes can tear.
 #[repr(transparent)]
 #[derive(Zeroable)]
@@ -28,6 +30,13 @@ impl<T: Copy> Shared<T> {
     pub fn set(&self, value: T) {
         // SAFETY: the pointer comes from a live cell, which lends no references.
         unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
+impl<T> Shared<T> {
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *mut T {
+        self.0.get()
     }
 }
 
@@ -80,14 +89,14 @@ impl Word {
     }
 }
 
-/// The verifier wants a bound on every loop. Each lost round means that another CPU got through.
-const SWAP_ROUNDS: usize = 16;
+/// The verifier needs a bound on every loop. A round fails only when another CPU succeeds.
+const SWAP_ROUNDS: u64 = 16;
 
 impl Word {
     /// Replaces the value by what `change` makes of it, unless that is `None`. Tells whether it did.
     #[inline(always)]
     pub fn change(&self, mut change: impl FnMut(u64) -> Option<u64>) -> bool {
-        for _ in 0..SWAP_ROUNDS {
+        for _ in 0..opaque(SWAP_ROUNDS) {
             let old = self.get();
             let Some(new) = change(old) else { return false };
             if self.replace(old, new) {
@@ -95,6 +104,11 @@ impl Word {
             }
         }
         false
+    }
+
+    #[inline(always)]
+    pub fn subtract(&self, amount: u64) {
+        self.add(amount.wrapping_neg());
     }
 
     /// Sets bit `index % 64`.

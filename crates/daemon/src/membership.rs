@@ -153,14 +153,16 @@ impl Membership {
             let private = |ban: &Ban| {
                 ban.rule.as_ref().is_some_and(|it| !shares_bans_of(enforcer.config(), it))
             };
-            let bans = enforcer.filter.bans()?.into_iter();
+            let bans = enforcer.filter.bans().all()?.into_iter();
             let private: HashSet<_> = bans.filter(private).map(|ban| ban.source).collect();
             lifted.retain(|source| !private.contains(source));
         }
         if imposed.is_empty() && lifted.is_empty() {
             return Ok(());
         }
-        enforcer.filter.change_bans(&imposed, &lifted)
+        let bans = enforcer.filter.bans();
+        lifted.into_iter().try_for_each(|network| bans.lift(network))?;
+        imposed.into_iter().try_for_each(|(network, until)| bans.impose(network, until))
     }
 
     pub fn report(&mut self, enforcer: &Enforcer) -> Result<()> {

@@ -34,9 +34,16 @@ pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
     let now = clock::now();
     let TableUse { sources, max_sources, probation, bans } =
         daemon.enforcer.filter.reader().table_use()?;
-    let floods = daemon.enforcer.filter.floods().into_iter().map(|Flood { rule, since }| {
-        FloodRow { rule, seconds: Duration::from_nanos(now.0.saturating_sub(since.0)).as_secs() }
+    let without_room = daemon.enforcer.filter.floods().rules_without_room().into_iter().map(|rule| {
+        format!(
+            "the table is full of sources that are still being limited, so rule {rule} refuses new \
+             ones; raise max_sources, or lower its new_sources"
+        )
     });
+    let floods =
+        daemon.enforcer.filter.floods().current().into_iter().map(|Flood { rule, since }| {
+            FloodRow { rule, seconds: Duration::from_nanos(since.until(now)).as_secs() }
+        });
     let reload = daemon.reload_failure.iter().map(|why| format!("the last reload failed: {why}"));
     let inputs = (daemon.lists.iter().flat_map(ListReport::warnings))
         .chain(reload)
@@ -56,13 +63,22 @@ pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
         table: Some(TableStatus { sources, max_sources, probation, bans }),
         floods: floods.collect(),
         fleet: daemon.fleet.status(),
-        warnings: inputs.chain(daemon.enforcer.storage.warnings()).chain(ignored).collect(),
+        warnings: without_room
+            .chain(inputs)
+            .chain(daemon.enforcer.storage.warnings())
+            .chain(ignored)
+            .collect(),
     })
 }
 
 pub fn in_force(daemon: &Daemon) -> Result<InForce> {
-    let bans =
-        daemon.enforcer.filter.bans()?.into_iter().map(|ban| daemon.fleet.attribute(ban.into()));
+    let bans = daemon
+        .enforcer
+        .filter
+        .bans()
+        .all()?
+        .into_iter()
+        .map(|ban| daemon.fleet.attribute(ban.into()));
     Ok(InForce {
         listing: listing(daemon),
         lists: daemon.lists.clone(),

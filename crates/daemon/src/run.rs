@@ -200,7 +200,7 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
     let mut store_retry = interval(STORE_RETRY);
     store_retry.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let ending = loop {
-        daemon.enforcer.filter.survey_peers().unwrap_or_else(|cause| error!("{cause:#}"));
+        daemon.enforcer.filter.peers.rescan().unwrap_or_else(|cause| error!("{cause:#}"));
         tokio::select! {
             biased;
             _ = interrupt.recv() => break Ending::Detach,

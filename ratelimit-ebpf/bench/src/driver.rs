@@ -7,12 +7,10 @@ use aya_ebpf::maps::{PerCpuArray, ProgramArray};
 use aya_ebpf::programs::XdpContext;
 use network_types::eth::EthHdr;
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
+use network_types::vlan::VlanHdr;
 
 use crate::field;
-use crate::plan::Plan;
-
-/// Linux's default range of ephemeral ports.
-const HIGH_PORTS: core::ops::Range<u32> = 32768..61000;
+use crate::plan::{Plan, Service};
 
 #[map]
 static PLAN: PerCpuArray<Plan> = PerCpuArray::with_max_entries(1, 0);
@@ -31,33 +29,74 @@ fn rewrite(ctx: &XdpContext) -> Option<()> {
     // SAFETY: the value is this CPU's own.
     let plan = unsafe { &mut *PLAN.get_ptr_mut(0)? };
     plan.random = plan.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-    let number = if plan.pool == 0 {
-        plan.next = plan.next.wrapping_add(1);
-        plan.next.wrapping_sub(1)
+    if plan.vlan == 0 {
+        rewrite_ip(ctx, plan, EthHdr::LEN)
     } else {
-        (((plan.random >> 32) * u64::from(plan.pool)) >> 32) as u32
-    };
-    let bits = address_bits(number);
-
-    if plan.ipv6 == 0 {
-        write(ctx, EthHdr::LEN + offset_of!(Ipv4Hdr, src_addr), bits.to_be())?;
-        set_port(ctx, plan, EthHdr::LEN + Ipv4Hdr::LEN)
-    } else {
-        // A /64 in 2a00::/8, in one store: a wide load of narrower stores would stall the CPU.
-        let prefix = 0x2a << 56 | u64::from(bits) << 24;
-        write(ctx, EthHdr::LEN + offset_of!(Ipv6Hdr, src_addr), prefix.to_be())?;
-        set_port(ctx, plan, EthHdr::LEN + Ipv6Hdr::LEN)
+        rewrite_ip(ctx, plan, EthHdr::LEN + VlanHdr::LEN)
     }
 }
 
 #[inline(always)]
-fn set_port(ctx: &XdpContext, plan: &Plan, transport: usize) -> Option<()> {
-    if plan.high_ports != 0 {
-        let random = u32::from((plan.random >> 16) as u16);
-        let port = HIGH_PORTS.start + ((random * (HIGH_PORTS.end - HIGH_PORTS.start)) >> 16);
-        // Both ports in one store, for the same reason.
-        write(ctx, transport, (443 << 16 | port).to_be())?;
+fn rewrite_ip(ctx: &XdpContext, plan: &mut Plan, ip: usize) -> Option<()> {
+    // The high half chooses the source, and a hash of it all else.
+    let (random, other) =
+        (plan.random >> 32, (plan.random ^ plan.random >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9));
+    let is_flood = ((other >> 56) as u32) < plan.flood_share;
+    let (first, pool) = if is_flood {
+        (plan.pool, plan.flood_pool)
+    } else {
+        (0, plan.pool >> ((other >> 52) as u32 & plan.halvings))
+    };
+    let number = if pool == 0 {
+        plan.next = plan.next.wrapping_add(1);
+        plan.next.wrapping_sub(1)
+    } else {
+        first + ((random * u64::from(pool)) >> 32) as u32
+    };
+    let bits = address_bits(number);
+    let service = if is_flood {
+        &plan.flood
+    } else {
+        &plan.services.as_flattened()[(other >> 46) as usize % 64]
+    };
+
+    if plan.ipv6 == 0 {
+        write(ctx, ip + offset_of!(Ipv4Hdr, src_addr), bits.to_be())?;
+        set_service(ctx, plan, (service, other), ip + offset_of!(Ipv4Hdr, proto), ip + Ipv4Hdr::LEN)
+    } else {
+        // A /64 in 2a00::/8, in one store: a wide load of narrower stores would stall the CPU.
+        let prefix = 0x2a << 56 | u64::from(bits) << 24;
+        write(ctx, ip + offset_of!(Ipv6Hdr, src_addr), prefix.to_be())?;
+        set_service(
+            ctx,
+            plan,
+            (service, other),
+            ip + offset_of!(Ipv6Hdr, next_hdr),
+            ip + Ipv6Hdr::LEN,
+        )
     }
+}
+
+#[inline(always)]
+fn set_service(
+    ctx: &XdpContext,
+    plan: &Plan,
+    (service, random): (&Service, u64),
+    protocol: usize,
+    transport: usize,
+) -> Option<()> {
+    if plan.has_services == 0 {
+        return Some(());
+    }
+    let pick = |[first, count]: [u16; 2], random: u64| {
+        u32::from(first) + ((u32::from(random as u16) * u32::from(count)) >> 16)
+    };
+    // Both ports in one store, for the same reason.
+    let ports = pick(service.source_ports, random >> 30) << 16 | pick(service.ports, random >> 14);
+    write(ctx, protocol, service.protocol as u8)?;
+    write(ctx, transport, ports.to_be())?;
+    // A header of five words, and the flags. In UDP this is payload, or past the end.
+    let _ = write(ctx, transport + 12, (0x5000 | service.tcp_flags).to_be());
     Some(())
 }
 

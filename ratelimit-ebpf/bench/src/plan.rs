@@ -6,12 +6,34 @@
 pub struct Plan {
     /// The state of the random generator.
     pub random: u64,
-    /// The number of the next source, while `pool` is 0.
+    /// The number of the next source, while a pool is 0.
     pub next: u32,
     /// Pick among the first this many sources at random.
     pub pool: u32,
     /// 1 when the frame is IPv6.
     pub ipv6: u32,
-    /// 1 to give each packet a random destination port in the ephemeral range.
-    pub high_ports: u32,
+    /// 1 when the frame has a VLAN tag.
+    pub vlan: u32,
+    /// 1 to give each packet one of the `services`.
+    pub has_services: u32,
+    /// The pool is halved up to this many times for each packet, which favours its first sources.
+    /// One less than a power of two.
+    pub halvings: u32,
+    /// Of 256 packets, so many are the flood's.
+    pub flood_share: u32,
+    /// The flood's sources follow the others.
+    pub flood_pool: u32,
+    pub flood: Service,
+    pub services: [[Service; 8]; 8],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Service {
+    pub protocol: u16,
+    pub tcp_flags: u16,
+    /// The first port and the number of ports.
+    pub source_ports: [u16; 2],
+    pub ports: [u16; 2],
+    pub _padding: u32,
 }

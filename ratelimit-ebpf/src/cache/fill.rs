@@ -1,181 +1,146 @@
-//! Fills this CPU's verdict cache, and hands what its entries have counted to the records.
+//! Makes room in the cache, and flushes what its entries have counted.
 
 use core::intrinsics::unlikely;
 
-use aya_ebpf::helpers::bpf_get_prandom_u32;
+use aya_ebpf::bindings::BPF_NOEXIST;
+use bytemuck::Zeroable;
 use ratelimit_common::{
-    meter::Instalments,
-    opaque::element,
-    outcome::{CounterId, Reason, Verdict},
-    state::{CacheEntry, Proviso, Record, WAYS},
-    time::{MILLISECOND, Moment, SECOND, Tick},
+    opaque::{checked, element},
+    outcome::CounterId,
+    state::{CacheEntry, CachedVerdict, EntryIndex, Flags, Probe, Record, SourceKey, Tally, WAYS},
+    time::{Moment, SECOND},
 };
 
-use super::{Slot, is_idle, tells_hosts_apart};
+use super::ticks_per_second;
 use crate::{
-    case::Case,
-    clock::tick_nanos,
-    limit::records,
-    maps::{self, CACHE, CACHE_KEYS, TALLIES},
+    clock::ticks_in,
+    context::Context,
+    maps::{self, CACHE, TALLIES},
+    records,
 };
 
-/// Coming back to its record this often keeps a heavy source fresh in the LRU.
-const LONGEST_HOLD: u64 = SECOND;
-/// A flood can turn the probation table over in half a second.
-pub const LONGEST_HOLD_ON_PROBATION: u64 = 50 * MILLISECOND;
-/// A source that finds its set busy takes a place once in this many tries, so that heavy sources
-/// get in at once and light ones do not keep pushing each other out.
+/// A source that finds its sets busy evicts an entry once in this many tries. So heavy sources get
+/// in at once, and light ones do not keep pushing each other out.
 const TRIES_PER_EVICTION: u32 = 64;
 
-/// A verdict for the packets that follow this one.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Hold {
-    /// Shorter packets may still pass.
-    pub min_len: u32,
-    /// For a pass: the tokens that have been taken for it.
-    pub prepaid: u16,
-    /// For a drop: the same.
-    pub instalments: Instalments,
-    /// Never zero, or the compiler would clear these four with a call.
-    pub nanos: u64,
-    /// Ticks to add, after rounding down.
-    pub overrun: u8,
-    pub verdict: Verdict,
-}
-
-impl Hold {
-    #[inline(always)]
-    pub fn longest(reason: Reason) -> Self {
-        Self { nanos: LONGEST_HOLD, overrun: 0, verdict: Verdict::drop(reason), ..Self::passes(0) }
-    }
-
-    /// Good until the end of this tick.
-    #[inline(always)]
-    pub fn passes(prepaid: u16) -> Self {
-        Self {
-            nanos: 1,
-            min_len: 0,
-            prepaid,
-            instalments: Instalments::NONE,
-            overrun: 1,
-            verdict: Verdict::PASS,
-        }
-    }
-}
-
-/// Moves the count of the entry for these packets into their record, while that is at hand.
-/// Returns how many prepaid tokens were left.
+/// Limits an entry's life to `until`, the expiry of something that it depends on.
 #[inline(always)]
-pub fn settle(case: &mut Case, record: &Record) -> u16 {
-    let Some(entry) = case.slot.entry() else { return 0 };
-    let counter = entry.counter.get();
-    if unlikely(!counter.has_record() || counter.rule() != case.key.rule().slot()) {
-        return 0;
+pub fn ending_by(cx: &Context, until: Moment, mut verdict: CachedVerdict) -> CachedVerdict {
+    if unlikely(until != Moment::NEVER) {
+        // A tick less, because jiffies can lag.
+        verdict.ticks = verdict.ticks.min(ticks_in(cx.clock.now().until(until)).saturating_sub(1));
+        verdict.flags = verdict.flags.with(Flags::TIMED);
     }
-    (case.is_settled, case.was_dropped) = (1, counter.is_drop().into());
-    case.drops_in_hold = entry.pending_drops();
-    // Or else it would come to life again when the ticks wrap.
-    let stale = is_idle(entry, case.clock.tick);
-    let unused = entry.hand_over(record);
-    if unlikely(stale) {
-        entry.head.set(0);
-    }
-    unused
+    verdict
 }
 
-/// Caches the case's hold, if it has one. A drop that no record has counted becomes the entry's first.
+/// Caches a pass that no limit has a say in.
 #[inline(always)]
-pub fn remember(case: &mut Case, counter: CounterId) -> Option<()> {
-    if case.has_hold == 0 || case.slot.is_unknown() {
-        return None;
+pub fn pass(cx: &Context, probe: &Probe, counter: CounterId, until: Moment, links: Flags) {
+    if let Some(entry) = super::entry(claim(cx, probe, &SourceKey::zeroed())) {
+        let (ticks, flags) = (ticks_in(SECOND), Flags::LEASE.with(links));
+        let verdict = CachedVerdict { ticks, counter, bytes: u16::MAX, packets: u8::MAX, flags };
+        entry.fill(probe.tag, ending_by(cx, until, verdict));
     }
-    // SAFETY: the pointer is valid for the call.
-    if unlikely(case.is_settled == 0) && unsafe { claim_entry(case, counter.bits().into()) } == 0 {
-        return None;
-    }
-    let (entry, hold) = (case.slot.entry()?, case.hold);
-    let mut ticks = hold.nanos.min(LONGEST_HOLD) as u32 / tick_nanos() + u32::from(hold.overrun);
-    if unlikely(case.terms_until != Moment::NEVER) {
-        let left = case.clock.now.until(case.terms_until).min(2 * LONGEST_HOLD) as u32;
-        ticks = ticks.min((left / tick_nanos()).saturating_sub(1));
-    }
-    let mut proviso = Proviso::paying(hold.instalments);
-    if hold.min_len != 0 {
-        match Proviso::from_len(hold.min_len) {
-            Some(from_len) => proviso = from_len,
-            None => ticks = 0,
-        }
-    }
-    entry.head.set(case.slot.tag | u64::from(proviso.0));
-    entry.expires.set(case.clock.tick.plus(ticks));
-    entry.counter.set(counter);
-    entry.uses.set(if !counter.is_drop() {
-        CacheEntry::USED_UP - hold.prepaid
-    } else if counter.has_record() {
-        0
-    } else {
-        entry.uses.get() + 1
-    });
-    Some(())
 }
 
-/// Points the case's slot at an entry that counts for the case's key.
+/// Caches and counts a drop that no limit has a say in. After a second the source is looked up
+/// again, which keeps its ban fresh in the LRU map.
+#[inline(always)]
+pub fn drop(
+    cx: &Context,
+    probe: &Probe,
+    key: &SourceKey,
+    counter: CounterId,
+    until: Moment,
+    links: Flags,
+) {
+    if let Some(entry) = super::entry(claim(cx, probe, key)) {
+        let verdict =
+            CachedVerdict { ticks: ticks_in(SECOND), counter, bytes: 0, packets: 1, flags: links };
+        entry.fill(probe.tag, ending_by(cx, until, verdict));
+        entry.count_drop();
+    }
+}
+
+/// The entry that counts for `key`: the one that was found, or else an empty one if there is room.
+#[inline(always)]
+pub fn claim(cx: &Context, probe: &Probe, key: &SourceKey) -> EntryIndex {
+    match super::entry_of(probe, key) {
+        Some(entry) if entry.drops.get() != u16::MAX => probe.found,
+        _ => bytemuck::cast(claim_entry(cx, probe, key)),
+    }
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn claim_entry(case: *mut Case, counter: u32) -> u32 {
-    // SAFETY: the verifier lets only null or a whole `Case` in.
-    let case = unsafe { case.as_mut() };
-    case.and_then(|case| claim(case, CounterId::from_bits(counter as u16))).is_some().into()
+pub extern "C" fn claim_entry(cx: &Context, probe: &Probe, key: &SourceKey) -> u32 {
+    bytemuck::cast(replace_entry(cx, probe, key).unwrap_or(EntryIndex::NONE))
 }
 
 #[inline(always)]
-fn claim(case: &mut Case, counter: CounterId) -> Option<()> {
-    // A ban can be finer than the policy that has replaced its rule.
-    if case.key.prefix() > 64 && !tells_hosts_apart(case.packet.source, case.generation) {
-        return None;
-    }
-    if let Some(entry) = case.slot.entry() {
-        if entry.counter.get() == counter && entry.uses.get() != CacheEntry::USED_UP {
-            return Some(());
-        }
-    } else {
-        find_vacancy(&mut case.slot, case.clock.tick)?;
-    }
-    let (entry, key) =
-        (case.slot.entry()?, element(&CACHE_KEYS.get(case.slot.set)?.0, case.slot.way));
-    let old = entry.counter.get();
-    if old.has_record() {
-        if entry.owes_its_record()
-            && let Some((record, _)) = records::find(key.get())
+fn replace_entry(cx: &Context, probe: &Probe, key: &SourceKey) -> Option<EntryIndex> {
+    let (cx, probe, key) = (checked(cx)?, checked(probe)?, checked(key)?);
+    let index = if probe.found == EntryIndex::NONE { find_room(cx, probe)? } else { probe.found };
+    let (entry, old_key) = (super::entry(index)?, super::key(index)?);
+    if entry.flags.get().has(Flags::RECORD) {
+        if (entry.drops.get() != 0 || entry.unused_passes() != 0)
+            && let Some(record) = records::find(records::id(&old_key.get()))
         {
-            entry.hand_over(record);
+            flush_counters(entry, record);
         }
-    // Single drops stay out, or spoofed sources in a denied range would churn the table.
-    } else if entry.uses.get() > 1
-        && let Some(tally) = maps::find_or_insert(&TALLIES, key.get())
+    // Single drops stay out, or forged sources in a denied range would turn the tallies over.
+    } else if entry.drops.get() > 1
+        && let Some(tally) = tally_of(old_key.get())
     {
-        tally.dropped.add(entry.uses.get().into());
-        tally.last_drop.set(old.verdict());
+        tally.dropped.add(entry.drops.get().into());
+        tally.last_drop.set(entry.counter.get().verdict());
     }
-    entry.uses.set(0);
-    key.set(case.key);
-    Some(())
+    entry.clear();
+    entry.fill(probe.tag, CachedVerdict::zeroed());
+    old_key.set(*key);
+    Some(index)
 }
 
-/// Moves the slot to an idle way, or now and then to any that has no tokens in it.
+/// An entry that is idle or outdated, and failing that, now and then any.
 #[inline(always)]
-fn find_vacancy(slot: &mut Slot, now: Tick) -> Option<()> {
-    for set in [slot.set, slot.set ^ 1] {
-        if let Some(way) = CACHE.get(set)?.0.iter().position(|entry| is_idle(entry, now)) {
-            (slot.set, slot.way) = (set, way as u32);
-            return Some(());
+fn find_room(cx: &Context, probe: &Probe) -> Option<EntryIndex> {
+    let (now, second) = (cx.clock.tick(), ticks_per_second());
+    for set in [probe.set, probe.set ^ 1] {
+        let ways = &CACHE.get(set)?.0;
+        for way in 0..WAYS as u32 {
+            let entry = element(ways, way);
+            if entry.is_idle(now, second) || entry.is_outdated(probe.tag) {
+                return Some(EntryIndex::new(set, way));
+            }
         }
     }
-    // SAFETY: the helper has no arguments and cannot fail.
-    let random = unsafe { bpf_get_prandom_u32() };
-    let way = (random >> 16) % WAYS as u32;
-    let victim = element(&slot.cache_set()?.0, way);
-    (random.is_multiple_of(TRIES_PER_EVICTION) && victim.instalments().left() == 0)
-        .then(|| slot.way = way)
+    let tries = cx.full_sets.get().wrapping_add(1);
+    cx.full_sets.set(tries);
+    let way = tries / TRIES_PER_EVICTION % WAYS as u32;
+    tries.is_multiple_of(TRIES_PER_EVICTION).then(|| EntryIndex::new(probe.set, way))
+}
+
+/// Moves an entry's drops to its record, and takes back the passes that did not come.
+#[inline(always)]
+pub fn flush_counters(entry: &CacheEntry, record: &Record) {
+    let (drops, unused) = (entry.drops.get(), u64::from(entry.unused_passes()));
+    if drops != 0 {
+        record.dropped.add(drops.into());
+        record.last_drop.update(entry.counter.get().verdict());
+    }
+    // The record may be a new one for the same source.
+    if unused != 0 && record.passed.get() >= unused {
+        record.passed.subtract(unused);
+    }
+}
+
+#[inline(always)]
+fn tally_of(key: SourceKey) -> Option<&'static Tally> {
+    // SAFETY: the map is preallocated, so the memory stays a tally even if it is evicted.
+    let find = || unsafe { TALLIES.get(key) };
+    find().or_else(|| {
+        let _ = TALLIES.insert(key, maps::zeroes::<Tally>(), BPF_NOEXIST.into());
+        find()
+    })
 }

@@ -14,23 +14,17 @@ use ratelimit_common::{
 };
 
 use crate::{
-    case::Case,
+    context::{self, Context},
     maps::{self, CALLEES, NAMES},
 };
 
-#[repr(C)]
-pub struct Line {
-    limited: SourceKey,
-    action: u32,
-    is_due: u32,
-}
-
-/// Notes that the case's source has started to be limited, if the budget allows a line.
+/// Has a line written that `source` has started to be limited, if the budget allows one.
 #[inline(always)]
-pub fn note_limited(case: &mut Case, bank: &Bank) {
+pub fn note_limited(cx: &Context, bank: &Bank, source: &SourceKey) {
     let Some(state) = maps::state() else { return };
-    if Bucket(&bank.log_budget).take(&state.log_budget, 1, case.clock.now).is_ok() {
-        (case.line.limited, case.line.is_due) = (case.key, 1);
+    if Bucket(&bank.log_budget).take(&state.log_budget, 1, cx.clock.now()).is_ok() {
+        cx.log.source.set(*source);
+        cx.log.is_due.set(1);
     } else {
         state.lines_left_out.add(1);
     }
@@ -38,9 +32,10 @@ pub fn note_limited(case: &mut Case, bank: &Bank) {
 
 /// Ends the program in the logger if a line is due. That fails when no daemon runs to read it.
 #[inline(always)]
-pub fn finish(ctx: &XdpContext, line: &mut Line, action: u32) -> u32 {
-    if core::intrinsics::unlikely(line.is_due != 0) {
-        (line.action, line.is_due) = (action, 0);
+pub fn finish(ctx: &XdpContext, cx: &Context, action: u32) -> u32 {
+    if core::intrinsics::unlikely(cx.log.is_due.get() != 0) {
+        cx.log.is_due.set(0);
+        cx.log.action.set(action);
         // SAFETY: nothing here needs dropping when the call does not return.
         unsafe { CALLEES.tail_call(ctx, Callee::Logger as u32) };
     }
@@ -49,9 +44,9 @@ pub fn finish(ctx: &XdpContext, line: &mut Line, action: u32) -> u32 {
 
 #[xdp(frags)]
 pub fn ratelimit_log(_: XdpContext) -> u32 {
-    let Some(Case { line, .. }) = maps::case() else { return xdp_action::XDP_PASS };
-    write(&line.limited);
-    line.action
+    let Some(cx) = context::of_cpu(maps::cpu()) else { return xdp_action::XDP_PASS };
+    write(&cx.log.source.get());
+    cx.log.action.get()
 }
 
 #[inline(always)]

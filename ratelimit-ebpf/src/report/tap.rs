@@ -16,19 +16,18 @@ use ratelimit_common::{
 use crate::{
     clock,
     maps::{self, TAP, setting},
-    packet::{Packet, frame_len},
+    parse::{Packet, frame_len},
 };
 
 #[inline(always)]
 pub fn offer(ctx: *mut xdp_md, counter: CounterId, packet: &Packet) {
-    // SAFETY: the context is the kernel's.
-    unsafe { tap_frame(ctx, counter.bits().into(), Tap::source_hash(packet.source)) };
+    tap_frame(ctx, counter.bits(), Tap::source_hash(packet.source));
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn tap_frame(ctx: *mut xdp_md, counter: u32, source_hash: u32) -> u32 {
-    copy(&XdpContext::new(ctx), CounterId::from_bits(counter as u16), source_hash).is_some().into()
+pub extern "C" fn tap_frame(ctx: *mut xdp_md, counter: u32, source_hash: u32) -> u32 {
+    copy(&XdpContext::new(ctx), CounterId::from_bits(counter), source_hash).is_some().into()
 }
 
 #[inline(always)]
@@ -47,7 +46,7 @@ fn copy(ctx: &XdpContext, counter: CounterId, source_hash: u32) -> Option<()> {
     }
     Bucket(&tap.budget).take(&tap.spent, 1, about_now).ok()?;
 
-    let now = clock::precise();
+    let now = clock::read();
     let frame_len = frame_len(ctx);
     // In this form the verifier sees that the length is neither zero nor too large.
     let last = opaque(u64::from(frame_len.saturating_sub(1)));

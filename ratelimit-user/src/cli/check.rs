@@ -31,7 +31,7 @@ impl Check {
         let (host, none) = (host::facts()?, Changes::default());
         let loaded = lists::load(&config, &host, Occasion::Check)?;
         let inputs = Inputs { config: &config, fleet: &none, local: &none, host: &host };
-        compile::check(&inputs.policy(clock::now()), &loaded.lists, config.max_sources)?;
+        compile::check(&inputs.policy(clock::now()), &loaded.lists)?;
         context.output.print(&LoadedConfig::checked(&config, loaded.reports))
     }
 }

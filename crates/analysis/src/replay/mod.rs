@@ -26,7 +26,7 @@ pub fn replay(
 ) -> Result<Replay> {
     // Opening reads the whole capture to find the host. The kernel verifies the program meanwhile.
     let (recording, simulation) = thread::scope(|scope| {
-        let loading = scope.spawn(|| Simulation::new(config.max_sources));
+        let loading = scope.spawn(|| Simulation::new(config.max_sources, Simulation::MACHINE));
         (open(), join(loading))
     });
     let (recording, mut simulation) = (recording?, simulation?);

@@ -6,11 +6,7 @@ use std::{
     thread::{self, ScopedJoinHandle},
 };
 
-use anyhow::{Context, Result};
-use nix::{
-    sched::{CpuSet, sched_getcpu, sched_setaffinity},
-    unistd::Pid,
-};
+use anyhow::Result;
 use ratelimit_dataplane::kernel::Simulation;
 
 use super::{batch::Batch, tally::Tally};
@@ -27,7 +23,6 @@ pub fn run(
         let (to_judge, read) = sync_channel::<Batch>(QUEUED_BATCHES);
         let (to_tally, judged) = sync_channel(QUEUED_BATCHES);
         let judging = scope.spawn(move || -> Result<()> {
-            stay_on_this_cpu().context("cannot bind a thread to its CPU")?;
             for batch in read {
                 let judgements = simulation.judge(&batch.arrivals())?;
                 to_tally.send(iter::zip(batch.sources, judgements))?;
@@ -54,12 +49,4 @@ pub fn run(
 
 pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|why| panic::resume_unwind(why))
-}
-
-/// A simulation has one verdict cache, but each CPU still counts for itself how busy it is with
-/// flooders. The verdicts must not depend on when the scheduler moves the thread.
-fn stay_on_this_cpu() -> nix::Result<()> {
-    let mut cpus = CpuSet::new();
-    cpus.set(sched_getcpu()?)?;
-    sched_setaffinity(Pid::from_raw(0), &cpus)
 }

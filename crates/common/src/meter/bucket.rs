@@ -2,21 +2,19 @@
 
 use bytemuck::Zeroable;
 
-use super::{Algorithm, Instalments, Meter, Wait};
+use super::{Algorithm, Meter, Wait};
 use crate::{
     shared::Word,
     time::{Moment, SECOND},
 };
 
-/// Time is kept in 1/256 ns, so that rounding a packet's cost is lost in the noise at any rate.
+/// Time is kept in 1/256 ns, so that rounding a packet's cost is negligible at any rate.
 const FINEST_SHIFT: u8 = 8;
 /// Keeps a bucket's depth far below the wrap of its clock.
 const DEPTH_BITS: u32 = 60;
 /// How far one CPU's idea of the time may lag behind another's. A word further ahead than
 /// that is one so old that the clock has wrapped.
 const LAG: u64 = 4 * SECOND;
-/// From this depth on, one tick is at most 1% of the burst.
-const ROUGH_CLOCK_TICKS: u8 = 100;
 
 #[derive(Clone, Copy)]
 pub struct Bucket<'a>(pub &'a Meter);
@@ -38,7 +36,6 @@ impl Bucket<'_> {
             burst,
             shift,
             burst_ticks: (spare / tick).min(255) as u8,
-            instalments: Instalments::new(period.div_ceil(count), spare, tick),
             ..Meter::zeroed()
         }
     }
@@ -49,59 +46,41 @@ impl Bucket<'_> {
         self.take_below(word, cost, self.tolerance(tokens, cost).ok_or(Wait(SECOND))?, now)
     }
 
-    /// Takes one token, but none of the bucket's lower half.
+    /// Takes tokens only if the bucket stays half full.
     #[inline(always)]
-    pub fn take_from_upper_half(self, word: &Word, now: Moment) -> Result<(), Wait> {
-        let cost = self.cost(1);
+    pub fn take_from_upper_half(self, word: &Word, tokens: u32, now: Moment) -> Result<(), Wait> {
+        let cost = self.cost(tokens);
         self.take_below(word, cost, (self.0.depth / 2).saturating_sub(cost), now)
-    }
-
-    /// Right after a token was taken, takes a batch more if the bucket stays half full.
-    /// Returns how many.
-    #[inline(always)]
-    pub fn take_batch(self, word: &Word, now: Moment) -> u16 {
-        let cost = self.cost(self.0.batch.into());
-        if self.debt(word.get(), now) + cost > self.0.depth / 2 {
-            return 0;
-        }
-        word.add(cost);
-        self.0.batch
     }
 
     #[inline(always)]
     pub fn refund(self, word: &Word, tokens: u32) {
-        word.add(self.cost(tokens).wrapping_neg());
+        word.subtract(self.cost(tokens));
     }
 
-    /// Nanoseconds until one token can be taken from a bucket in the state `seen`.
+    /// Nanoseconds until one token can be taken.
     #[inline(always)]
-    pub fn wait(self, seen: u64, now: Moment) -> u64 {
+    pub fn wait(self, word: &Word, now: Moment) -> u64 {
         let tolerance = self.0.depth.saturating_sub(self.cost(1));
-        self.debt(seen, now).saturating_sub(tolerance) >> self.shift()
+        self.debt(word.get(), now).saturating_sub(tolerance) >> self.shift()
     }
 
-    /// Takes the meter's instalments, unless the state has moved on from `seen`. Returns the new one.
+    /// Nanoseconds until the bucket is full.
     #[inline(always)]
-    pub fn take_instalments(self, word: &Word, seen: u64) -> Option<u64> {
-        let after = seen.wrapping_add(self.cost(self.0.instalments.left().into()));
-        word.replace(seen, after).then_some(after)
+    pub fn refill_time(self, word: &Word, now: Moment) -> u64 {
+        self.debt(word.get(), now) >> self.shift()
     }
 
-    /// Gives back the last instalments, if the state is still that `after` they were taken. Once
-    /// another CPU has drawn on the bucket, they may be tokens that it would have spilled.
+    /// Whether the request passes at `early`, a time up to a tick before its own, and may be charged
+    /// at that time to save reading the clock. This lets a tick's tokens too many through, or only
+    /// one request for each CPU if the bucket is full. Either must be within 1% of the burst.
     #[inline(always)]
-    pub fn refund_instalments(self, word: &Word, after: u64, unused: u16) {
-        word.replace(after, after.wrapping_sub(self.cost(unused.into())));
-    }
-
-    /// Whether a time up to a tick early gives the same verdict as the precise one. A full
-    /// bucket needs the precise time to start its debt from, and a low one to be refused fairly.
-    #[inline(always)]
-    pub fn rough_time_will_do(self, word: &Word, tokens: u32, early: Moment) -> bool {
+    pub fn passes_at_early_time(self, word: &Word, tokens: u32, early: Moment) -> bool {
         let debt = self.debt(word.get(), early);
-        self.0.burst_ticks >= ROUGH_CLOCK_TICKS
-            && debt != 0
-            && debt + self.cost(tokens) <= self.0.depth / 2
+        if debt == 0 && self.0.burst >= 100 * u64::from(tokens) {
+            return true;
+        }
+        self.0.burst_ticks >= 100 && debt + self.cost(tokens) <= self.0.depth
     }
 
     #[inline(always)]
@@ -134,7 +113,7 @@ impl Bucket<'_> {
             if debt <= tolerance {
                 return Ok(());
             }
-            word.add(cost.wrapping_neg());
+            word.subtract(cost);
         }
         Err(Wait((debt - tolerance) >> self.shift()))
     }
@@ -148,6 +127,12 @@ impl Bucket<'_> {
         } else {
             (u64::from(tokens) <= self.0.burst).then(|| self.0.depth.saturating_sub(cost))
         }
+    }
+
+    /// The longest that [`Self::refill_time`] can be, if no request is above `largest` tokens.
+    pub(super) fn longest_refill_time(self, largest: u32) -> u64 {
+        let overdraft = if self.0.algorithm == Algorithm::LEAKY_BUCKET { largest } else { 0 };
+        self.0.depth.saturating_add(self.cost(overdraft)) >> self.shift()
     }
 
     #[inline(always)]

@@ -46,12 +46,23 @@ impl FixedWindow<'_> {
         if taken { Ok(left) } else { Err(Wait(wait)) }
     }
 
+    /// Does nothing if another window has opened since `taken_at`.
     #[inline(always)]
-    pub fn refund(self, word: &Word, tokens: u32) {
-        let tokens = self.0.within_window(tokens);
-        word.change(|seen| (self.used(seen) >= tokens).then(|| seen - tokens));
+    pub fn refund(self, word: &Word, tokens: u32, taken_at: Moment) {
+        let (tokens, length) = (self.0.within_window(tokens), (self.0.span >> self.shift()) + 2);
+        word.change(|seen| {
+            let is_same = self.units_to_end(seen, taken_at)? <= length;
+            (is_same && self.used(seen) >= tokens).then(|| seen - tokens)
+        });
     }
 
+    /// Nanoseconds for which the open window surely lasts; `None` if no window is open.
+    #[inline(always)]
+    pub fn time_left(self, word: &Word, now: Moment) -> Option<u64> {
+        Some((self.units_to_end(word.get(), now)? - 1) << self.shift())
+    }
+
+    #[inline(always)]
     pub fn tokens(self, word: &Word, now: Moment) -> u64 {
         let seen = word.get();
         self.0.burst.saturating_sub(self.units_to_end(seen, now).map_or(0, |_| self.used(seen)))

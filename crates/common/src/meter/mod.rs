@@ -3,18 +3,18 @@
 
 mod bucket;
 mod fixed_window;
-mod instalments;
+mod lease;
 mod sliding_window;
 
 pub use bucket::Bucket;
 use bytemuck::{Pod, Zeroable};
 pub use fixed_window::FixedWindow;
-pub use instalments::Instalments;
+pub use lease::{LeasePeriod, LeaseSize, Leases};
 pub use sliding_window::{CellWords, Cells, SlidingWindow};
 
 use crate::hash::mix;
 
-/// A refusal: nanoseconds for which the same request will surely be refused again.
+/// A refusal, with the nanoseconds for which the same request will surely be refused again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wait(pub u64);
 
@@ -28,6 +28,13 @@ impl Algorithm {
     pub const LEAKY_BUCKET: Self = Self(2);
     pub const FIXED_WINDOW: Self = Self(3);
     pub const SLIDING_WINDOW: Self = Self(4);
+}
+
+/// What a meter counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    Packets,
+    Bytes,
 }
 
 /// One algorithm with its parameters, worked out so that a packet needs no wide division.
@@ -51,10 +58,7 @@ pub struct Meter {
     count_bits: u8,
     /// Buckets: how many ticks of the kernel's clock the burst covers, up to 255.
     burst_ticks: u8,
-    /// Buckets: how many tokens a CPU may take in advance.
-    batch: u16,
-    /// Buckets: what a CPU may take before it is due.
-    pub instalments: Instalments,
+    pub lease: LeaseSize,
 }
 
 impl Meter {
@@ -71,18 +75,9 @@ impl Meter {
         Self { algorithm, version: (hash >> 32) as u32, ..meter }
     }
 
-    /// Lets each of `cpus` CPUs take a tick's worth of tokens in advance, but all of them together
-    /// less than 1% of the burst. Where that is only a few, it is not worth it.
-    pub fn with_batches(self, cpus: u32, tick: u64) -> Self {
-        const FEW: u64 = 16;
-        let in_a_tick = (tick << self.shift) / self.span.max(1);
-        let batch = in_a_tick.min(self.burst / 128 / u64::from(cpus.max(1))).min(1024);
-        Self { batch: if self.is_bucket() && batch >= FEW { batch as u16 } else { 0 }, ..self }
-    }
-
-    #[inline(always)]
-    pub fn has_batches(&self) -> bool {
-        self.batch != 0
+    /// A meter that is not set, and so lets leases of any size be taken beside it.
+    pub fn unlimited() -> Self {
+        Self { lease: LeaseSize::UNLIMITED, ..Self::zeroed() }
     }
 
     #[inline(always)]
@@ -95,11 +90,31 @@ impl Meter {
         self.algorithm.0.wrapping_sub(1) < Algorithm::LEAKY_BUCKET.0
     }
 
+    #[inline(always)]
     pub fn burst(&self) -> u64 {
         self.burst
     }
 
-    /// Whether a source that is held one tick too long loses no tokens by it.
+    /// Nanoseconds after which a window has forgotten a token.
+    #[inline(always)]
+    pub fn window_length(&self) -> u64 {
+        if self.algorithm == Algorithm::SLIDING_WINDOW {
+            SlidingWindow(self).length()
+        } else {
+            self.span + self.span / 512
+        }
+    }
+
+    /// Nanoseconds after which any state is full again, if no request is above `largest` tokens.
+    pub fn longest_refill_time(&self, largest: u32) -> u64 {
+        if self.is_bucket() {
+            Bucket(self).longest_refill_time(largest)
+        } else {
+            self.window_length()
+        }
+    }
+
+    /// Whether a source that is refused for one tick too long loses no tokens by it.
     #[inline(always)]
     pub fn tolerates_a_late_tick(&self) -> bool {
         self.burst_ticks >= 8

@@ -31,7 +31,7 @@ impl SlidingWindow<'_> {
         let wanted = self.0.within_window(tokens);
         let (cell, label) = self.current(cells, now);
         if self.used(cells, label) + wanted > self.0.burst {
-            return Err(Wait(self.step() - now.0 % self.step()));
+            return Err(Wait(self.time_left_in_step(now)));
         }
         let added = cell.change(|seen| {
             let count = if is_recent(seen, label) { seen } else { label };
@@ -48,13 +48,24 @@ impl SlidingWindow<'_> {
         Ok(())
     }
 
-    /// `now` is the time at which the tokens were taken.
+    /// Does nothing if the step of `taken_at` has left the window.
     #[inline(always)]
-    pub fn refund(self, cells: &Cells, tokens: u32, now: Moment) {
-        let tokens = self.0.within_window(tokens);
-        self.current(cells, now)
-            .0
-            .change(|seen| (seen & COUNT_MASK >= tokens).then(|| seen - tokens));
+    pub fn refund(self, cells: &Cells, tokens: u32, taken_at: Moment) {
+        let (tokens, (cell, label)) = (self.0.within_window(tokens), self.current(cells, taken_at));
+        cell.change(|seen| {
+            (seen & !COUNT_MASK == label && seen & COUNT_MASK >= tokens).then(|| seen - tokens)
+        });
+    }
+
+    #[inline(always)]
+    pub fn time_left_in_step(self, now: Moment) -> u64 {
+        self.step() - now.0 % self.step()
+    }
+
+    /// Nanoseconds for which a token counts, at most.
+    #[inline(always)]
+    pub(super) fn length(self) -> u64 {
+        self.step() * CELLS as u64
     }
 
     pub fn tokens(self, cells: &Cells, now: Moment) -> u64 {
@@ -74,7 +85,10 @@ impl SlidingWindow<'_> {
     #[inline(always)]
     fn used(self, cells: &Cells, label: u64) -> u64 {
         let mut used = 0;
-        for cell in &cells.0 {
+        // Unrolled, the loop would need more stack than is left.
+        let mut at = 0;
+        while let Some(cell) = cells.0.get(at) {
+            at = opaque(at as u64 + 1) as usize;
             let seen = cell.get();
             let recent = (age(seen, label).wrapping_sub(2 * STEPS + 1) as i64 >> 63) as u64;
             used += seen & COUNT_MASK & opaque(recent);

@@ -1,97 +1,56 @@
 //! The compiled policy. The daemon writes the bank that is not in use and then publishes a new
 //! [`Generation`], so that every packet sees one whole policy.
 
+mod generation;
 mod rule;
 mod service;
 mod source;
 mod table;
 
 use bytemuck::{Pod, Zeroable};
+pub use generation::*;
 pub use rule::*;
 pub use service::*;
 pub use source::*;
 pub use table::*;
 
-use crate::{meter::Meter, opaque::element, report::Tap, shared::Shared};
+use crate::{
+    address::{Address, Nat64Prefix},
+    meter::Meter,
+    opaque::element,
+};
 
-#[repr(C)]
-#[derive(Zeroable)]
-pub struct Control {
-    pub generation: Shared<Generation>,
-    pub own_ports: Shared<PortRange>,
-    _line: [u64; 6],
-    pub banks: [Bank; 2],
-    pub tap: Tap,
-}
-
-/// The local ports of connections that this host opens.
-#[repr(C)]
-#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct PortRange {
-    pub first: u32,
-    pub len: u32,
-}
-
-impl PortRange {
-    #[inline(always)]
-    pub fn contains(self, port: u16) -> bool {
-        u32::from(port).wrapping_sub(self.first) < self.len
-    }
-}
-
-/// Read once for each packet: the bank in use, the features that the fast path must mind, and
-/// random bits that void every cached verdict.
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Generation(pub u64);
-
-impl Generation {
-    pub const SECOND_BANK: u64 = 1;
-    /// Rules other than `default` exist.
-    pub const RULES: u64 = 1 << 1;
-    pub const DESTINATIONS: u64 = 1 << 2;
-    /// Addresses within one IPv6 /64 can differ in their treatment.
-    pub const FINE_IPV6: u64 = 1 << 3;
-    pub const DRY_RUN: u64 = 1 << 4;
-    pub const TAP: u64 = 1 << 5;
-    pub const FLAGS: u64 = (1 << 6) - 1;
-
-    #[inline(always)]
-    pub fn has(self, flags: u64) -> bool {
-        self.0 & flags != 0
-    }
-
-    #[inline(always)]
-    pub fn bank(self) -> usize {
-        (self.0 & Self::SECOND_BANK) as usize
-    }
-}
-
-pub const MAX_METERS: usize = 8192;
+/// The most different limits in one policy.
+pub const MAX_LIMITS: usize = 8191;
+/// A limit can have a meter for each size of lease that it is used with.
+pub const MAX_METERS: usize = 16_384;
+/// Besides the well-known one.
+pub const MAX_NAT64_PREFIXES: usize = 8;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Bank {
-    /// The word array of `entries` and `gateways`.
+    /// The word array of `entries`, `gateways` and `tunnel_peers`.
     pub entries_slot: TableSlot,
     /// The word array of `listed` and `destinations`, which outlives many generations.
     pub lists_slot: TableSlot,
-    /// To [`EntryClass`].
+    /// Maps to an [`EntryClass`].
     pub entries: AddressTable,
     pub gateways: AddressTable,
-    /// To [`ListClass`].
+    pub tunnel_peers: AddressTable,
+    /// Maps to a [`ListClass`].
     pub listed: AddressTable,
-    /// To a [`ListClass`] with the rules whose `to` holds the address.
+    /// Maps to a [`ListClass`] with the rules whose `to` holds the address.
     pub destinations: AddressTable,
     pub without_from: RuleSet,
     pub without_to: RuleSet,
     pub dry_rules: RuleSet,
-    /// How fast new records may push old ones out of a full table.
-    /// The first is for strangers, the second for sources that have proven themselves.
-    pub eviction_budgets: [Meter; 2],
+    pub nat64_prefixes: [Nat64Prefix; MAX_NAT64_PREFIXES],
     pub log_budget: Meter,
-    /// Longer than needed, for [`element`].
+    /// By position. Longer than needed, for [`element`].
     pub rules: [Rule; 2 * MAX_RULES],
+    /// The position of the rule in each slot. For an unused slot, that of a rule that is all zero.
+    pub positions: [u16; RuleSlot::COUNT.next_power_of_two() as usize],
     pub services: Services,
     pub meters: [Meter; MAX_METERS],
 }
@@ -106,6 +65,37 @@ impl Bank {
     pub fn rule(&self, position: u32) -> &Rule {
         element(&self.rules, position)
     }
+
+    #[inline(always)]
+    pub fn rule_in(&self, slot: RuleSlot) -> &Rule {
+        self.rule((*element(&self.positions, slot.0)).into())
+    }
+
+    /// The rules that a destination can match. `at` is its value in the table of destinations.
+    #[inline(always)]
+    pub fn rules_to(&self, words: &(impl Words + ?Sized), at: u32) -> RuleSet {
+        if at == 0 {
+            self.without_to
+        } else {
+            self.without_to.or(&ListClass::read_rules(words, at))
+        }
+    }
+
+    /// The position of the first of these rules that is not dry, or else of `default`.
+    #[inline(always)]
+    pub fn first_enforcing(&self, rules: &RuleSet) -> u32 {
+        rules.combine(&self.dry_rules, |rules, dry| rules & !dry).first()
+    }
+
+    /// The IPv4 address that an IPv6 one stands for, if it is in a NAT64 prefix.
+    #[inline(always)]
+    pub fn translate(&self, address: Address) -> Option<Address> {
+        if Nat64Prefix::WELL_KNOWN.contains(address) {
+            return Some(Nat64Prefix::WELL_KNOWN.ipv4(address));
+        }
+        let mut prefixes = self.nat64_prefixes.iter().take_while(|prefix| prefix.is_set());
+        Some(prefixes.find(|prefix| prefix.contains(address))?.ipv4(address))
+    }
 }
 
 /// A position in the map of word arrays.
@@ -116,8 +106,7 @@ pub struct TableSlot(pub u32);
 impl TableSlot {
     pub const COUNT: usize = 5;
 
-    /// Three take turns, so that a packet still on its way through the last policy but one
-    /// finds its own.
+    /// Three take turns, so that a packet that started two policies ago still finds its own.
     pub fn next_for_entries(self) -> Self {
         Self((self.0 + 1) % 3)
     }

@@ -23,7 +23,7 @@ impl RuleSlot {
     pub const COUNT: u16 = Self::FIRST_FREE + 2 * (MAX_RULES as u16 + 1);
 }
 
-/// A slot and how often it was given away, so that a new rule inherits no buckets. 20 bits.
+/// A slot and how often it was reassigned, so that a new rule inherits no buckets. 20 bits.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct RuleId(pub u32);
@@ -45,7 +45,7 @@ impl RuleId {
     }
 }
 
-/// Who holds a slot. It outlives the daemon, so that a successor finds each rule's state.
+/// The rule in a slot. It is pinned, so that the next daemon finds each rule's state.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct RuleName {
@@ -62,8 +62,6 @@ pub struct MeterId(pub u16);
 
 impl MeterId {
     pub const NONE: Self = Self(0);
-    /// In an override: whatever the rule has.
-    pub const INHERITED: Self = Self(u16::MAX);
 }
 
 #[repr(C)]
@@ -84,28 +82,64 @@ impl Action {
     pub const DROP: Self = Self(2);
 }
 
+/// A rule's own limits, and up to two from `set --for`: one of this host's and one of the fleet's.
+pub const PHASES: usize = 3;
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Rule {
-    /// Until then `timed` applies instead of `meters`.
-    pub timed_until: Moment,
+    /// When each timed phase ends, soonest first. Zero where there is none.
+    pub phase_ends: [Moment; PHASES - 1],
     pub ban_nanos: u64,
+    /// After so many nanoseconds without a packet, every record of this rule is full.
+    pub longest_refill_time: u64,
     pub id: RuleId,
-    pub meters: Meters,
-    pub timed: Meters,
+    /// By phase. The last is permanent.
+    pub meters: [Meters; PHASES],
     pub network: MeterId,
     pub new_sources: MeterId,
     /// A fixed window of drops; a source that uses it up is banned.
     pub strikes: MeterId,
+    /// Its place in the policy. Unlike its position, this is not fixed for `default`.
+    pub index: u16,
     /// Prefix lengths, by family.
     pub per: [u8; 2],
     pub network_prefix: [u8; 2],
     pub action: Action,
-    /// Whether the rule asks for ports or TCP flags, or failing that at least for the protocol.
+    /// Whether the rule matches on ports or TCP flags.
     pub reads_ports: u8,
+    /// Whether it matches on the protocol or on fragments.
     pub reads_protocol: u8,
     pub dry_run: u8,
     pub _padding: [u8; 2],
+}
+
+/// The limits that a rule has at some time.
+#[derive(Clone, Copy)]
+pub struct Phase {
+    pub index: u32,
+    pub meters: Meters,
+    pub end: Moment,
+}
+
+impl Rule {
+    /// Whether it limits the rate of new sources.
+    #[inline(always)]
+    pub fn has_budget(&self) -> bool {
+        self.new_sources != MeterId::NONE
+    }
+
+    #[inline(always)]
+    pub fn phase(&self, mut has_passed: impl FnMut(Moment) -> bool) -> Phase {
+        let [first_end, second_end] = self.phase_ends;
+        if first_end == Moment(0) || (has_passed(first_end) && has_passed(second_end)) {
+            Phase { index: 2, meters: self.meters[2], end: Moment::NEVER }
+        } else if has_passed(first_end) {
+            Phase { index: 1, meters: self.meters[1], end: second_end }
+        } else {
+            Phase { index: 0, meters: self.meters[0], end: first_end }
+        }
+    }
 }
 
 /// Rules by position. `default` matches everything and has no bit.
@@ -133,6 +167,11 @@ impl RuleSet {
     #[inline(always)]
     pub fn and(&self, other: &Self) -> Self {
         self.combine(other, |a, b| a & b)
+    }
+
+    #[inline(always)]
+    pub fn or(&self, other: &Self) -> Self {
+        self.combine(other, |a, b| a | b)
     }
 
     /// The position of the first rule, or else of `default`.

@@ -26,7 +26,7 @@ impl Transport {
     pub const UDP: u8 = 17;
     /// Not even the protocol can be read.
     pub const UNKNOWN: Self = Self(4 << 8);
-    const COUNT: usize = 2048;
+    pub const COUNT: usize = 2048;
 
     #[inline(always)]
     pub const fn new(protocol: u8, shape: Shape) -> Self {
@@ -42,6 +42,11 @@ impl Transport {
     #[inline(always)]
     pub fn hides_ports(self) -> bool {
         self.0 >= Self::new(0, Shape::Hidden).0
+    }
+
+    #[inline(always)]
+    pub fn protocol(self) -> u8 {
+        self.0 as u8
     }
 
     #[inline(always)]
@@ -65,17 +70,18 @@ pub struct PortTable {
 pub struct Services {
     /// For a packet without ports this holds no rule that asks for some.
     pub transports: [RuleSet; Transport::COUNT],
+    /// The same for transports that no rule tells apart.
+    pub transport_classes: [u16; Transport::COUNT],
     pub ports: PortTable,
     pub source_ports: PortTable,
 }
 
 impl Services {
-    /// A number that is the same only for packets that get the same [`Services::rules`].
+    /// Packets with the same number, and the same class of source port, get the same verdicts.
     #[inline(always)]
-    pub fn class(&self, transport: Transport, source_port: u16, port: u16) -> u64 {
-        u64::from(self.ports.class(port))
-            | u64::from(self.source_ports.class(source_port)) << 16
-            | u64::from(transport.0) << 32
+    pub fn class(&self, transport: Transport, port: u16) -> u64 {
+        u64::from(self.ports.class(port)) << 16
+            | u64::from(self.transport_classes[transport.index()])
     }
 
     /// The rules that match, or that could if the ports are hidden.
@@ -91,7 +97,7 @@ impl Services {
 
 impl PortTable {
     #[inline(always)]
-    fn class(&self, port: u16) -> u16 {
+    pub fn class(&self, port: u16) -> u16 {
         *element(&self.class_of, port)
     }
 

@@ -1,7 +1,9 @@
 //! What the address tables say about a source. A table's value is the position of one of these
 //! among the same words.
 
-use super::{DEFAULT_RULE, MeterId, Meters, Rule, RuleSet, Words};
+use bytemuck::{Pod, Zeroable};
+
+use super::{MeterId, Meters, PHASES, Phase, Rule, RuleSet, Words};
 use crate::{
     address::{Address, Family},
     time::Moment,
@@ -32,7 +34,8 @@ impl EntryClass {
 }
 
 /// The lists that hold an address.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct ListClass {
     /// One more than the position of the first allow list that holds it, or zero.
     pub allowed_by: u32,
@@ -59,37 +62,132 @@ impl ListClass {
     }
 }
 
-/// The most nodes that may stand between an address and its rule's own limit.
+/// All that the two tables of sources say about a packet's source.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct SourceClass {
+    /// An entry from a list never ends.
+    pub allowed_until: Moment,
+    /// By a command. That also applies to DHCP answers.
+    pub denied_until: Moment,
+    pub lists: ListClass,
+    /// The first [`OverrideNode`], or zero.
+    pub overrides: u32,
+    /// The overrides are for the IPv6 address of a source that is judged as IPv4.
+    pub overrides_are_translated: u32,
+    /// The rules whose `from` holds the source.
+    pub from: RuleSet,
+}
+
+impl SourceClass {
+    /// Adds what the table of entries says. `at` is the table's value for the address.
+    #[inline(always)]
+    pub fn add_entries(&mut self, words: &(impl Words + ?Sized), at: u32, is_translated: bool) {
+        let class = EntryClass::read(words, at);
+        self.allowed_until = self.allowed_until.max(class.allowed_until);
+        self.denied_until = self.denied_until.max(class.denied_until);
+        if self.overrides == 0 {
+            (self.overrides, self.overrides_are_translated) =
+                (class.overrides, is_translated.into());
+        }
+    }
+
+    /// Adds what the table of lists says.
+    #[inline(always)]
+    pub fn add_lists(&mut self, words: &(impl Words + ?Sized), at: u32) {
+        let class = ListClass::read(words, at);
+        if class.allowed_by != 0 {
+            (self.lists.allowed_by, self.allowed_until) = (class.allowed_by, Moment::NEVER);
+        }
+        if class.denied_by != 0 {
+            self.lists.denied_by = class.denied_by;
+        }
+        self.from = self.from.or(&ListClass::read_rules(words, at));
+    }
+
+    /// Allow wins over deny. No list denies a DHCP answer: before the host has a lease, it cannot
+    /// know which entries would cut it off.
+    #[inline(always)]
+    pub fn access(
+        &self,
+        is_dhcp_answer: bool,
+        mut has_passed: impl FnMut(Moment) -> bool,
+    ) -> Access {
+        if !has_passed(self.allowed_until) {
+            Access::Allowed(self.allowed_until)
+        } else if self.lists.denied_by != 0 && !is_dhcp_answer {
+            Access::Denied(Moment::NEVER)
+        } else if !has_passed(self.denied_until) {
+            Access::Denied(self.denied_until)
+        } else {
+            Access::Unlisted
+        }
+    }
+}
+
+/// With the time until which that holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Allowed(Moment),
+    Denied(Moment),
+    Unlisted,
+}
+
+/// The most overrides that may cover one address.
 pub const MAX_OVERRIDE_CHAIN: usize = 512;
 
-/// One override in some rules. Nodes are chained from the longest prefix to the shortest.
+/// One override. Nodes are chained from the longest prefix to the shortest.
 #[derive(Clone, Copy, Debug)]
 pub struct OverrideNode {
     pub next: u32,
-    pub packets: MeterId,
-    pub bytes: MeterId,
     pub until: Moment,
     pub prefix: u8,
-    pub rules: RuleSet,
-    pub in_default: bool,
+    pub meters: OverrideMeters,
+}
+
+/// What an override comes to in a range of rules. Overrides with the same limit share it, so that
+/// memory grows with the sum of rules and overrides.
+#[derive(Clone, Copy, Debug)]
+pub struct OverrideMeters {
+    /// The position of each rule's [`OverrideMeters::words`].
+    pub at: u32,
+    pub first_rule: u16,
+    pub rules: u16,
+}
+
+impl OverrideMeters {
+    const WORDS_PER_RULE: u32 = 2;
+
+    /// The meters for packets and bytes in each of a rule's phases.
+    pub fn words(meters: [[MeterId; 2]; PHASES]) -> [u64; Self::WORDS_PER_RULE as usize] {
+        let [a, b, c] =
+            meters.map(|[packets, bytes]| u64::from(bytes.0) << 16 | u64::from(packets.0));
+        [b << 32 | a, c]
+    }
 }
 
 impl OverrideNode {
-    pub fn to_words(self) -> [u64; 8] {
-        let limit = u64::from(self.prefix) << 32
-            | u64::from(self.bytes.0) << 16
-            | u64::from(self.packets.0);
-        let [a, b, c, d] = self.rules.0;
-        [self.next.into(), self.until.0, limit, a, b, c, d, self.in_default.into()]
+    pub fn to_words(self) -> [u64; 3] {
+        let OverrideMeters { at, first_rule, rules } = self.meters;
+        let scope = u64::from(self.prefix) << 32 | u64::from(rules) << 16 | u64::from(first_rule);
+        [u64::from(at) << 32 | u64::from(self.next), self.until.0, scope]
     }
 
-    /// Follows the chain from `at` to the first node in force for the rule at `position`.
     #[inline(always)]
-    pub fn find(words: &(impl Words + ?Sized), mut at: u32, position: u32, now: Moment) -> u32 {
-        let position = position.min(DEFAULT_RULE);
+    pub fn prefix(words: &(impl Words + ?Sized), at: u32) -> u8 {
+        (words.word(at + 2) >> 32) as u8
+    }
+
+    /// Follows the chain from `at` to the first node in force for the rule with this index.
+    #[inline(always)]
+    pub fn find(words: &(impl Words + ?Sized), mut at: u32, rule: u16, now: Moment) -> u32 {
         for _ in 0..MAX_OVERRIDE_CHAIN {
-            let applies = |at| words.word(at + 3 + position / 64) >> (position % 64) & 1 != 0;
-            if at == 0 || (applies(at) && now.0 < words.word(at + 1)) {
+            if at == 0 {
+                break;
+            }
+            let scope = words.word(at + 2);
+            if rule.wrapping_sub(scope as u16) < (scope >> 16) as u16 && now.0 < words.word(at + 1)
+            {
                 return at;
             }
             at = words.word(at) as u32;
@@ -98,60 +196,63 @@ impl OverrideNode {
     }
 }
 
-/// What one rule holds one source to.
+/// The limit that one rule holds one source to.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct EffectiveLimit {
     pub meters: Meters,
     /// How much of the address counts as the source.
     pub prefix: u8,
-    pub standing: Standing,
+    pub priority: Priority,
     pub until: Moment,
 }
 
-/// How a source without a record fares against the budget for new sources.
+/// How a source without a record draws on the budget for new sources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Stranger,
+pub enum Priority {
+    Normal,
     /// In a small network with an override, which a flood of random addresses seldom hits.
     Expected,
-    /// An override names this very source.
+    /// An override names this very source, so it needs no budget.
     Named,
 }
 
 /// A small network has at most 65,536 sources: an IPv4 /16 or an IPv6 /48.
 const SMALL_NETWORK_BITS: u8 = 16;
 
-impl Terms {
+impl EffectiveLimit {
     #[inline(always)]
-    pub fn of_rule(rule: &Rule, family: Family, address: Address, now: Moment) -> Self {
-        let (meters, until) = if now < rule.timed_until {
-            (rule.timed, rule.timed_until)
-        } else {
-            (rule.meters, Moment::NEVER)
-        };
+    pub fn of_rule(rule: &Rule, phase: Phase, family: Family, address: Address) -> Self {
         let link_local = family == Family::IPV6 && address.is_link_local();
         let prefix = if link_local { 128 } else { rule.per[family.index()] };
-        Self { meters, prefix, standing: Standing::Stranger, until }
+        Self { meters: phase.meters, prefix, priority: Priority::Normal, until: phase.end }
     }
 
-    /// Applies the [`OverrideNode`] at `at`.
+    /// Applies the [`OverrideNode`] at `at`. The prefix length of a translated one is that of an
+    /// IPv6 network, and says nothing about the IPv4 source.
     #[inline(always)]
-    pub fn override_with(&mut self, words: &(impl Words + ?Sized), at: u32) {
-        let limit = words.word(at + 2);
-        let (packets, bytes) = (MeterId(limit as u16), MeterId((limit >> 16) as u16));
-        if packets != MeterId::INHERITED {
-            self.meters.packets = packets;
-        }
-        if bytes != MeterId::INHERITED {
-            self.meters.bytes = bytes;
-        }
-        let prefix = (limit >> 32) as u8;
-        self.standing = match self.prefix.saturating_sub(prefix) {
-            0 => Standing::Named,
-            1..=SMALL_NETWORK_BITS => Standing::Expected,
-            _ => Standing::Stranger,
-        };
-        self.prefix = self.prefix.max(prefix);
+    pub fn override_with(
+        &mut self,
+        words: &(impl Words + ?Sized),
+        at: u32,
+        (rule, phase): (&Rule, Phase),
+        is_translated: bool,
+    ) {
+        let scope = words.word(at + 2);
+        let offset =
+            u32::from(rule.index.wrapping_sub(scope as u16)) * OverrideMeters::WORDS_PER_RULE;
+        let meters = words.word((words.word(at) >> 32) as u32 + offset + phase.index / 2);
+        let meters = meters >> (phase.index % 2 * 32);
+        (self.meters.packets, self.meters.bytes) =
+            (MeterId(meters as u16), MeterId((meters >> 16) as u16));
         self.until = self.until.min(Moment(words.word(at + 1)));
+        if !is_translated {
+            let prefix = OverrideNode::prefix(words, at);
+            self.priority = match self.prefix.saturating_sub(prefix) {
+                0 => Priority::Named,
+                1..=SMALL_NETWORK_BITS => Priority::Expected,
+                _ => Priority::Normal,
+            };
+            self.prefix = self.prefix.max(prefix);
+        }
     }
 }

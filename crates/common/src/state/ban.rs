@@ -20,7 +20,7 @@ impl BanRecord {
     }
 }
 
-/// Spares packets the lookup while nobody is banned, and tells which prefixes to look up.
+/// Saves the lookup while nobody is banned, and tells which prefix lengths to look up.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct BanSummary {
@@ -33,6 +33,11 @@ impl BanSummary {
     #[inline(always)]
     pub fn any(&self, now: Moment) -> bool {
         now.0 < self.last_end.get()
+    }
+
+    /// Whether a ban may be for less than a whole /64.
+    pub fn splits_ipv6_networks(&self, now: Moment) -> bool {
+        self.any(now) && self.next_prefix(Family::IPV6, 65).is_some()
     }
 
     /// The least prefix length in use, from `from` on.

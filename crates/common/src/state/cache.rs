@@ -1,132 +1,299 @@
-//! The verdict cache. A refusal tells how long it will stand, and for that long the source is
-//! dropped from one cache line of this CPU, with no hash lookup, clock or shared write. A fast
-//! source that is well within its limit passes the same way, on tokens taken in advance.
+//! The verdict cache. Each CPU has its own, so a hit needs no hash map, clock or atomic operation.
+//!
+//! An entry is either a *refusal*, which drops a source until it has earned its next token, or a
+//! *lease*, which passes a few packets on tokens that were taken in advance.
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 
-use super::{Record, SourceKey};
-use crate::{meter::Instalments, outcome::CounterId, shared::Shared, time::Tick};
+use super::SourceKey;
+use crate::{hash::position, opaque::element, outcome::CounterId, shared::Shared, time::Tick};
 
 pub const WAYS: usize = 4;
 
+/// One line of the processor's cache.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct CacheSet(pub [CacheEntry; WAYS]);
 
-#[repr(C)]
-#[derive(Zeroable)]
-pub struct CacheEntry {
-    /// 48 bits of the tag (the set stands for the rest), over a [`Proviso`].
-    pub head: Shared<u64>,
-    pub expires: Shared<Tick>,
-    /// Drops count up from zero, and prepaid passes up to [`CacheEntry::USED_UP`].
-    pub uses: Shared<u16>,
-    pub counter: Shared<CounterId>,
-}
+const _: () = assert!(size_of::<CacheSet>() == 64);
 
-/// What an entry holds besides its verdict: [`Instalments`], or above all of those, the least length
-/// that the verdict applies to. So one comparison serves both.
-#[derive(Clone, Copy)]
-pub struct Proviso(pub u16);
-
-impl Proviso {
-    const ANY_LEN: u16 = 1 << 15;
-
-    /// `None` if the length does not fit.
-    #[inline(always)]
-    pub fn from_len(min_len: u32) -> Option<Self> {
-        (min_len < Self::ANY_LEN.into()).then_some(Self(Self::ANY_LEN | min_len as u16))
-    }
-
-    #[inline(always)]
-    pub fn paying(instalments: Instalments) -> Self {
-        Self(instalments.0)
-    }
-
-    #[inline(always)]
-    pub fn covers(self, len: u32) -> bool {
-        u32::from(self.0) <= len + u32::from(Self::ANY_LEN)
-    }
-
-    #[inline(always)]
-    fn instalments(self) -> Instalments {
-        if self.0 < Self::ANY_LEN { Instalments(self.0) } else { Instalments::NONE }
-    }
-}
-
-impl CacheEntry {
-    pub const USED_UP: u16 = u16::MAX;
-
-    #[inline(always)]
-    pub fn instalments(&self) -> Instalments {
-        Proviso(self.head.get() as u16).instalments()
-    }
-
-    /// Hands out the next instalment if this is its turn, and holds on until the one after it.
-    #[inline(always)]
-    pub fn pay_instalment(&self, now: Tick) -> bool {
-        let Some((ticks, rest)) = self.instalments().split_first() else { return false };
-        let next = self.expires.get().plus(ticks);
-        let due = next.is_within(ticks, now);
-        if due {
-            self.set_proviso(Proviso::paying(rest));
-            self.expires.set(next);
-        }
-        due
-    }
-
-    /// Drops that the source's record or tally does not hold yet.
-    #[inline(always)]
-    pub fn pending_drops(&self) -> u16 {
-        if self.counter.get().is_drop() { self.uses.get() } else { 0 }
-    }
-
-    /// Passes that the source's record holds, but that have not happened.
-    #[inline(always)]
-    pub fn unused_passes(&self) -> u16 {
-        let counter = self.counter.get();
-        if counter.is_drop() {
-            self.instalments().left()
-        } else if counter.has_record() {
-            Self::USED_UP - self.uses.get()
-        } else {
-            0
-        }
-    }
-
-    #[inline(always)]
-    pub fn owes_its_record(&self) -> bool {
-        self.pending_drops() != 0 || self.unused_passes() != 0
-    }
-
-    /// Squares the entry with its record, and returns the passes that were unused.
-    #[inline(always)]
-    pub fn hand_over(&self, record: &Record) -> u16 {
-        let unused = self.unused_passes();
-        if unused != 0 {
-            record.passed.add(u64::from(unused).wrapping_neg());
-        }
-        if self.counter.get().is_drop() {
-            record.dropped.add(self.uses.get().into());
-            self.uses.set(0);
-            if unused != 0 {
-                self.set_proviso(Proviso::paying(Instalments::NONE));
-            }
-        } else {
-            self.uses.set(Self::USED_UP);
-        }
-        unused
-    }
-
-    #[inline(always)]
-    fn set_proviso(&self, Proviso(bits): Proviso) {
-        self.head.set(self.head.get() >> 16 << 16 | u64::from(bits));
-    }
-}
-
-/// Whose packets a set's entries count. Hits never touch these, so they are kept apart.
+/// Whose packets a set's entries count. A hit never reads these, so they are in a map of their own.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct CacheKeys(pub [Shared<SourceKey>; WAYS]);
 
-const _: () = assert!(size_of::<CacheSet>() == 64);
+/// One CPU's entries for one rule's total: for earlier sources, and for latecomers.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct TotalEntries(pub [CacheEntry; 2]);
+
+/// How the sets are divided among the CPUs. Small guests often advertise 128 CPUs that never come
+/// online, so those that are offline at the start get only a few sets.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CacheShape {
+    /// One more than the highest CPU that is online.
+    pub online_cpus: u32,
+    /// Even, because sets come in pairs.
+    pub sets_per_online_cpu: u32,
+}
+
+impl CacheShape {
+    const SETS_PER_OFFLINE_CPU: u32 = 256;
+
+    #[inline(always)]
+    pub fn set(self, cpu: u32, hash: u64) -> u32 {
+        if cpu < self.online_cpus {
+            cpu * self.sets_per_online_cpu + position(hash, self.sets_per_online_cpu)
+        } else {
+            self.sets(cpu) + position(hash, Self::SETS_PER_OFFLINE_CPU)
+        }
+    }
+
+    /// The sets of the first `cpus` CPUs, which include all online ones.
+    #[inline(always)]
+    pub fn sets(self, cpus: u32) -> u32 {
+        self.online_cpus * self.sets_per_online_cpu
+            + (cpus - self.online_cpus) * Self::SETS_PER_OFFLINE_CPU
+    }
+}
+
+/// What a packet looks for in the cache: a hash of the packet, plus the cache's time.
+///
+/// That time is the current tick, plus 2^16 for each change that concerns the source. An entry
+/// stores the tag at which it expires. So one subtraction shows whether the entry is for this
+/// packet, whether the policy has changed since, and whether it has expired. With 64 bits, no
+/// entry comes back to life when a counter wraps.
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Tag(u64);
+
+impl Tag {
+    #[inline(always)]
+    pub fn new(hash: u64, changes: u64, tick: Tick) -> Self {
+        // The shift drops the bits of the hash that have chosen the set.
+        Self((hash.wrapping_add(changes) << 16).wrapping_add(tick.0))
+    }
+
+    /// The tag of the same packets' entry for a dry rule.
+    #[inline(always)]
+    pub fn for_dry_rule(self) -> Self {
+        Self(self.0.wrapping_add(0x9e37_79b9_7f4a << 16))
+    }
+}
+
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct CacheEntry {
+    expires: Shared<Tag>,
+    /// The rule, and the outcome of the last drop.
+    pub counter: Shared<CounterId>,
+    /// The bytes that may still pass. A refusal applies only to packets that are longer.
+    pub bytes: Shared<u16>,
+    /// Drops that the source's record or tally does not hold yet.
+    pub drops: Shared<u16>,
+    /// How many more packets a lease may pass, or a refusal with [`Flags::STRIKES`] may drop.
+    pub packets: Shared<u8>,
+    pub flags: Shared<Flags>,
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Flags(u8);
+
+impl Flags {
+    pub const NONE: Self = Self(0);
+    /// Its drops count towards a ban.
+    pub const STRIKES: Self = Self(1);
+    /// It passes packets. Otherwise it is a refusal.
+    pub const LEASE: Self = Self(1 << 1);
+    /// It counts for a record. Otherwise its drops go to a tally.
+    pub const RECORD: Self = Self(1 << 2);
+    /// Something that it depends on has an expiry, after which the packets may have another key.
+    pub const TIMED: Self = Self(1 << 3);
+    /// A packet that it passes is also charged to the source's network.
+    pub const NETWORK: Self = Self(1 << 4);
+    /// A packet that it passes is also charged to the rule's total.
+    pub const TOTAL: Self = Self(1 << 5);
+    /// The source came after the total was reached.
+    pub const LATECOMER: Self = Self(1 << 6);
+    /// A dry rule judges the packets too, and has an entry of its own.
+    pub const DRY_RULE: Self = Self(1 << 7);
+
+    pub const SHARED_LIMITS: Self = Self(Self::NETWORK.0 | Self::TOTAL.0);
+    /// The entry alone does not decide.
+    pub const LINKS: Self = Self(Self::SHARED_LIMITS.0 | Self::DRY_RULE.0);
+
+    /// Whether it has any of `flags`.
+    #[inline(always)]
+    pub fn has(self, flags: Self) -> bool {
+        self.0 & flags.0 != 0
+    }
+
+    #[inline(always)]
+    pub fn with(self, flags: Self) -> Self {
+        Self(self.0 | flags.0)
+    }
+
+    #[inline(always)]
+    pub fn when(self, condition: bool) -> Self {
+        Self(self.0 * u8::from(condition))
+    }
+}
+
+impl CacheEntry {
+    /// More than a second at any tick rate.
+    const LONGEST_LIFE: u64 = 2048;
+    /// For so many ticks after its expiry an entry is recognised. It is less than a change adds.
+    const GRACE: u64 = 1 << 15;
+
+    /// Whether the entry is for these packets under this policy. It may have expired.
+    #[inline(always)]
+    pub fn matches(&self, tag: Tag) -> bool {
+        self.ticks_left(tag).wrapping_add(Self::GRACE) < Self::GRACE + Self::LONGEST_LIFE
+    }
+
+    /// Whether it is probably for these packets, under an earlier policy.
+    #[inline(always)]
+    pub fn is_outdated(&self, tag: Tag) -> bool {
+        self.ticks_left(tag).wrapping_neg() >> 32 == 0
+    }
+
+    /// Whether it was never used.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.expires.get().0 == 0
+    }
+
+    /// Whether it is empty, or expired more than `second` ticks ago.
+    #[inline(always)]
+    pub fn is_idle(&self, now: Tick, second: u16) -> bool {
+        self.is_empty()
+            || self.expiry().wrapping_sub(now.0 as u16).wrapping_add(second) > 2 * second + 2
+    }
+
+    /// For an entry that matches: whether it gives the verdict for a packet of `len` bytes now.
+    #[inline(always)]
+    pub fn decides(&self, tag: Tag, len: u32) -> bool {
+        let fits = len <= self.bytes.get().into();
+        self.ticks_left(tag) as i64 > 0
+            && fits == self.is_lease()
+            && self.packets.get() != 0
+            && self.drops.get() != u16::MAX
+    }
+
+    #[inline(always)]
+    pub fn is_lease(&self) -> bool {
+        self.flags.get().has(Flags::LEASE)
+    }
+
+    /// Whether its source was over its limit when it was filled.
+    #[inline(always)]
+    pub fn is_refusal(&self) -> bool {
+        !self.is_lease() && (self.packets.get() != 0 || self.drops.get() != 0)
+    }
+
+    /// Uses the lease for a packet, and returns where that is counted.
+    #[inline(always)]
+    pub fn pass(&self, len: u32) -> CounterId {
+        self.packets.set(self.packets.get().wrapping_sub(1));
+        self.bytes.set(self.bytes.get().wrapping_sub(len as u16));
+        self.counter.get().as_passed()
+    }
+
+    #[inline(always)]
+    pub fn count_drop(&self) -> CounterId {
+        self.drops.set(self.drops.get().wrapping_add(1));
+        if self.flags.get().has(Flags::STRIKES) {
+            self.packets.set(self.packets.get().wrapping_sub(1));
+        }
+        self.counter.get()
+    }
+
+    /// Packets that the record has counted as passed in advance, and that have not come.
+    #[inline(always)]
+    pub fn unused_passes(&self) -> u8 {
+        if self.is_lease() && self.flags.get().has(Flags::RECORD) { self.packets.get() } else { 0 }
+    }
+
+    /// The low bits of the tick at which it expires.
+    #[inline(always)]
+    pub fn expiry(&self) -> u16 {
+        self.expires.get().0 as u16
+    }
+
+    /// Negative, as an `i64`, once it has expired.
+    #[inline(always)]
+    pub fn ticks_left(&self, tag: Tag) -> u64 {
+        self.expires.get().0.wrapping_sub(tag.0)
+    }
+
+    /// Makes it the entry for `tag`, for `ticks` from now. Its drops stay.
+    #[inline(always)]
+    pub fn fill(&self, tag: Tag, verdict: CachedVerdict) {
+        self.expires.set(Tag(tag.0.wrapping_add(verdict.ticks.into())));
+        self.counter.set(verdict.counter);
+        self.bytes.set(verdict.bytes);
+        self.packets.set(verdict.packets);
+        self.flags.set(verdict.flags);
+    }
+
+    /// Leaves an entry that still matches, but decides nothing and holds no counts or tokens.
+    #[inline(always)]
+    pub fn clear(&self) {
+        self.drops.set(0);
+        self.packets.set(0);
+        self.flags.set(Flags(self.flags.get().0 & !Flags::LEASE.0));
+    }
+}
+
+/// What is put in a [`CacheEntry`], whose fields these are.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct CachedVerdict {
+    pub ticks: u16,
+    pub counter: CounterId,
+    pub bytes: u16,
+    pub packets: u8,
+    pub flags: Flags,
+}
+
+/// A set, and a way in it.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+pub struct EntryIndex(u32);
+
+impl EntryIndex {
+    pub const NONE: Self = Self(u32::MAX);
+
+    #[inline(always)]
+    pub fn new(set: u32, way: u32) -> Self {
+        Self(set * WAYS as u32 + way)
+    }
+
+    #[inline(always)]
+    pub fn set(self) -> u32 {
+        self.0 / WAYS as u32
+    }
+
+    /// This entry's element of a [`CacheSet`] or of [`CacheKeys`].
+    #[inline(always)]
+    pub fn way_in<T>(self, ways: &[T; WAYS]) -> &T {
+        element(ways, self.0)
+    }
+}
+
+/// Where some packets' entry is, or would go.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Probe {
+    pub tag: Tag,
+    pub set: u32,
+    /// The entry that matches the tag. It may have expired.
+    pub found: EntryIndex,
+}
+
+impl Probe {
+    /// For a packet whose verdict must be neither taken from the cache nor put in it.
+    pub const BYPASS: Self = Self { tag: Tag(0), set: u32::MAX, found: EntryIndex::NONE };
+}

@@ -5,7 +5,8 @@ use bytemuck::Zeroable;
 
 use crate::{address::Address, opaque::element, shared::Word, time::Tick};
 
-/// Each word is part of a hash, over the tick in which that server was last seen, over `STEADY`.
+/// Each word holds, from the top: part of a hash, the tick in which that server was last seen, and
+/// `STEADY`.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Listeners([Word; 1024]);
@@ -22,11 +23,14 @@ impl Listeners {
     }
 
     #[inline(always)]
-    pub fn note(&self, address: Address, port: u16, now: Tick) {
+    pub fn add(&self, address: Address, port: u16, now: Tick) {
         let (word, hash) = (self.word(address, port), hash(address, port));
         let last = word.get() & !STEADY ^ hash;
         if last != time(now) {
-            word.set(hash | time(now) | if last == time(now.plus(u32::MAX)) { STEADY } else { 0 });
+            word.set(
+                hash | time(now)
+                    | if last == time(Tick(now.0.wrapping_sub(1))) { STEADY } else { 0 },
+            );
         }
     }
 
@@ -44,5 +48,5 @@ fn hash(address: Address, port: u16) -> u64 {
 
 #[inline(always)]
 fn time(tick: Tick) -> u64 {
-    u64::from(tick.0) << 1
+    u64::from(tick.0 as u32) << 1
 }

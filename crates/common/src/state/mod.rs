@@ -1,40 +1,44 @@
 //! What the program remembers between packets.
 
+mod admission;
 mod ban;
 mod cache;
+mod key;
 mod listeners;
 mod peers;
 mod record;
-mod sieve;
+mod table;
 
+pub use admission::*;
 pub use ban::*;
 use bytemuck::Zeroable;
 pub use cache::*;
+pub use key::*;
 pub use listeners::*;
 pub use peers::*;
-pub use record::*;
-pub use sieve::*;
+pub use record::{Record, Tally};
+pub use table::*;
 
 use crate::{
     opaque::element,
     policy::RuleSlot,
     shared::{Shared, Word},
-    time::Moment,
+    time::{CoarseMoment, Moment},
 };
 
+/// The padding keeps what is only read apart from the cache lines that are written.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct State {
-    pub sieve_seed: Word,
     pub bans: BanSummary,
-    /// Keeps what every packet reads apart from what some write.
-    _line: [u64; 6],
-    /// By tier: records put in the table and not taken out, evictions aside.
-    pub inserted: [Word; 2],
-    pub eviction_budgets: [Word; 2],
+    _padding: [u64; 7],
+    /// The number of records, by [`Tier`].
+    pub records: [Word; 2],
     pub log_budget: Word,
     pub lines_left_out: Word,
-    _rest_of_line: [u64; 2],
+    _more_padding: [u64; 4],
+    /// By [`Ring`]: the next slot to look at.
+    pub hands: [Word; Ring::COUNT.next_power_of_two()],
     pub rules: [RuleState; RuleSlot::COUNT.next_power_of_two() as usize],
     pub peers: Peers,
     pub listeners: Listeners,
@@ -47,25 +51,47 @@ impl State {
     }
 }
 
-/// What all of a rule's sources share, a cache line for each rate of change.
+/// What all of a rule's sources share.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct RuleState {
     /// The budget for new sources counts as exceeded until then.
     pub flood_until: Shared<Moment>,
     pub flood_since: Shared<Moment>,
+    /// The table counts as too full for the rule's new sources until then.
+    pub table_full_until: Shared<Moment>,
     /// The total counts as reached until then.
     pub surge_until: Shared<Moment>,
     /// When the total last had room to spare, and when it first had.
-    pub calm_at: Shared<Birth>,
-    pub first_calm_at: Shared<Birth>,
-    _line: [u64; 4],
-    pub total: Buckets,
-    _total_line: [u64; 5],
-    /// The budgets for new sources and for those that try again.
-    pub newcomers: Buckets,
-    _newcomers_line: [u64; 5],
+    pub calm_at: Shared<CoarseMoment>,
+    pub first_calm_at: Shared<CoarseMoment>,
+    _padding: [u64; 3],
+    pub total: Record,
+    _total_padding: [u64; 7],
+    pub budgets: Budgets,
+    /// How many of the records in the table are this rule's.
+    pub records: Word,
+    _budgets_padding: [u64; 4],
 }
 
-const _: () = assert!(size_of::<RuleState>() == 3 * 64);
-const _: () = assert!(core::mem::offset_of!(State, rules) == 3 * 64);
+/// The two token buckets that admit new sources.
+#[repr(C)]
+#[derive(Zeroable)]
+pub struct Budgets {
+    pub first_try: Word,
+    /// For sources that come back, and for urgent packets.
+    pub retry: Word,
+    version: Shared<u32>,
+    _padding: u32,
+}
+
+impl Budgets {
+    /// Refills both if they were last used under another meter.
+    #[inline(always)]
+    pub fn restart_for(&self, version: u32) {
+        record::restart(&self.version, version, [&self.first_try, &self.retry]);
+    }
+}
+
+const _: () = assert!(size_of::<RuleState>() == 4 * 64);
+const _: () = assert!(core::mem::offset_of!(State, rules) % 64 == 0);

@@ -12,17 +12,22 @@ const WORDS: usize = 4096;
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Peers {
-    /// [`Peers::COMPLETE`], or else a number that stands for the daemon's pending survey.
-    pub survey: Word,
+    /// [`Peers::COMPLETE`], or else a number that stands for the daemon's pending rescan.
+    pub rescan: Word,
     bits: [Word; WORDS],
 }
 
 impl Peers {
     pub const COMPLETE: u64 = u64::MAX;
 
+    /// Makes the program look up every possible reply until the next rescan is done.
+    pub fn mark_incomplete(&self, random: u64) {
+        self.rescan.set(random >> 1);
+    }
+
     #[inline(always)]
     pub fn may_hold(&self, address: Address) -> bool {
-        self.survey.get() != Self::COMPLETE || self.holds(address)
+        self.rescan.get() != Self::COMPLETE || self.holds(address)
     }
 
     #[inline(always)]

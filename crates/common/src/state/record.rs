@@ -1,184 +1,102 @@
-//! A source's entry in the hash maps.
+//! What the hash maps hold for a source.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
+use super::SlotIndex;
 use crate::{
-    address::{Address, Family},
-    hash::mix,
+    meter::{Leases, Meter},
     outcome::Verdict,
-    policy::RuleId,
     shared::{Shared, Word},
-    time::Moment,
+    time::{CoarseMoment, Moment},
 };
 
-/// What a key's record measures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Source,
-    Network,
-    /// Drops on the way to a ban.
-    Strikes,
-    PacketCells,
-    ByteCells,
-}
-
-/// Which of two tables holds a record. Whoever comes during a flood is put on probation,
-/// where it can push out only its like.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tier {
-    Established,
-    Probation,
-}
-
-impl Tier {
-    #[inline(always)]
-    pub fn new(on_probation: bool) -> Self {
-        if on_probation { Self::Probation } else { Self::Established }
-    }
-}
-
-/// A network within one rule.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
-pub struct SourceKey {
-    address: [u32; 4],
-    /// From the top: rule, kind, family, prefix length.
-    scope: u32,
-}
-
-impl SourceKey {
-    const KIND: u32 = 7 << 9;
-
-    #[inline(always)]
-    pub fn new(rule: RuleId, family: Family, address: Address, prefix: u8) -> Self {
-        let Address { high, low } = address.network(prefix);
-        Self {
-            address: [high as u32, (high >> 32) as u32, low as u32, (low >> 32) as u32],
-            scope: rule.0 << 12 | (family.index() as u32) << 8 | u32::from(prefix),
-        }
-    }
-
-    #[inline(always)]
-    pub fn of_kind(self, kind: Kind) -> Self {
-        Self { scope: self.scope & !Self::KIND | (kind as u32) << 9, ..self }
-    }
-
-    pub fn is(&self, kind: Kind) -> bool {
-        self.of_kind(kind) == *self
-    }
-
-    #[inline(always)]
-    pub fn without_rule(self) -> Self {
-        Self { scope: self.scope & 0xfff, ..self }
-    }
-
-    #[inline(always)]
-    pub fn rule(&self) -> RuleId {
-        RuleId(self.scope >> 12)
-    }
-
-    #[inline(always)]
-    pub fn family(&self) -> Family {
-        Family::from_bit(self.scope >> 8)
-    }
-
-    #[inline(always)]
-    pub fn prefix(&self) -> u8 {
-        self.scope as u8
-    }
-
-    #[inline(always)]
-    pub fn address(&self) -> Address {
-        let half = |at: usize| u64::from(self.address[at + 1]) << 32 | u64::from(self.address[at]);
-        Address { high: half(0), low: half(2) }
-    }
-
-    #[inline(always)]
-    pub fn hash(&self, seed: u64) -> u64 {
-        let Address { high, low } = self.address();
-        let hash = mix(mix(high ^ seed) ^ low.wrapping_add(u64::from(self.scope) << 17));
-        hash ^ hash >> 32
-    }
-}
-
-/// When a record was made, in units of 67 ms.
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Birth(u32);
-
-impl Birth {
-    pub const UNSET: Self = Self(0);
-
-    #[inline(always)]
-    pub fn at(now: Moment) -> Self {
-        Self((now.0 >> 26) as u32)
-    }
-
-    /// By a margin, since a surge's first packets still find the total calm.
-    #[inline(always)]
-    pub fn is_well_before(self, other: Self) -> bool {
-        other.0.wrapping_sub(self.0) as i32 > 2
-    }
-}
-
-/// The state of two meters, which means nothing under any other two.
-#[repr(C)]
-#[derive(Zeroable)]
-pub struct Buckets {
-    pub first: Word,
-    pub second: Word,
-    pub version: Shared<u32>,
-    /// Here because the words would leave its place unused.
-    pub born: Shared<Birth>,
-}
-
-impl Buckets {
-    #[inline(always)]
-    pub fn version_of(first: &crate::meter::Meter, second: &crate::meter::Meter) -> u32 {
-        first.version ^ second.version.rotate_left(1)
-    }
-
-    /// Fills both buckets if they were last used under another version. Of several CPUs that
-    /// race here, none undoes what another has taken since.
-    #[inline(always)]
-    pub fn restart_for(&self, version: u32) {
-        if self.version.get() == version {
-            return;
-        }
-        let (first, second) = (self.first.get(), self.second.get());
-        if self.version.get() != version {
-            self.first.replace(first, 0);
-            self.second.replace(second, 0);
-            self.version.set(version);
-        }
-    }
-}
-
+/// The state of a source, a network or a total within one rule.
+///
+/// With the kernel's header and the key, it fills exactly two lines of the processor's cache.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct Record {
-    /// Packets and bytes. Without a limit on bytes, the second word is the receipt for instalments.
-    pub buckets: Buckets,
+    /// The state of the meter for packets.
+    pub packets: Word,
+    /// The state of the meter for bytes.
+    pub bytes: Word,
+    pub leases: Leases,
+    /// A fixed window of the drops that count towards a ban.
+    pub strikes: Word,
+    /// Includes the packets that are still on lease.
     pub passed: Word,
-    /// Without those that are still pending in a verdict cache.
+    /// Excludes the drops that are still in a verdict cache.
     pub dropped: Word,
-    /// The minute of the last drop, to tell when a source starts to be limited.
-    pub limited_in: Shared<u32>,
+    /// Of the two meters. Their state means nothing under any other two.
+    pub version: Shared<u32>,
+    pub slot: Shared<SlotIndex>,
+    pub first_seen: Shared<CoarseMoment>,
+    pub last_seen: Shared<CoarseMoment>,
+    /// From then on its meters are full, and forgetting it would change no verdict.
+    pub full_at: Shared<CoarseMoment>,
+    /// The low bits of the version of the meter for `strikes`.
+    pub strikes_version: Shared<u8>,
+    /// The low bits of the minute of the last drop, or zero.
+    last_limited: Shared<u8>,
     pub last_drop: Shared<Verdict>,
-    /// The epoch in which the sieve last noted this source as known.
-    pub marked_in: Shared<super::Epoch>,
-    _padding: [u8; 2],
+    /// Its first one or two packets were its whole burst.
+    pub has_spent_burst: Shared<u8>,
 }
 
+const _: () = assert!(size_of::<Record>() == 72);
+
 impl Record {
+    #[inline(always)]
+    pub fn version_of(packets: &Meter, bytes: &Meter) -> u32 {
+        packets.version ^ bytes.version.rotate_left(1)
+    }
+
+    /// Refills both meters if they were last used under another version.
+    #[inline(always)]
+    pub fn restart_for(&self, version: u32) {
+        if restart(&self.version, version, [&self.packets, &self.bytes]) {
+            self.leases.clear();
+        }
+    }
+
+    #[inline(always)]
+    pub fn packets_seen(&self) -> u64 {
+        self.passed.get().wrapping_add(self.dropped.get())
+    }
+
+    /// Only ever moves `full_at` forward.
+    #[inline(always)]
+    pub fn keep_for(&self, now: Moment, nanos: u64) {
+        let until = CoarseMoment::after(now, nanos);
+        if self.full_at.get().nanos_until(until) > 0 {
+            self.full_at.set(until);
+        }
+    }
+
     /// Notes a drop, and tells whether it is the first for a minute or two.
     #[inline(always)]
     pub fn starts_being_limited(&self, now: Moment) -> bool {
-        let minute = (now.0 >> 36) as u32 + 2;
-        let last = self.limited_in.get();
-        self.limited_in.update(minute);
-        minute > last + 1
+        let (minute, last) = ((now.0 >> 36) as u8 | 0x80, self.last_limited.get());
+        self.last_limited.update(minute);
+        last == 0 || minute.wrapping_sub(last) & 0x7f > 1
     }
+}
+
+/// Clears both words if `stored` is not `version`, and tells whether it did. Of several CPUs that
+/// race here, none undoes what another has taken since.
+#[inline(always)]
+pub(super) fn restart(stored: &Shared<u32>, version: u32, [first, second]: [&Word; 2]) -> bool {
+    if stored.get() == version {
+        return false;
+    }
+    let seen = (first.get(), second.get());
+    let is_first = stored.get() != version;
+    if is_first {
+        first.replace(seen.0, 0);
+        second.replace(seen.1, 0);
+        stored.set(version);
+    }
+    is_first
 }
 
 /// The drops of a source that no limit judged: one that is denied, banned or dropped by a rule.

@@ -140,7 +140,7 @@ proptest! {
         let mut lenient = Reference::new(lent);
         for pause in pauses {
             now += (pause * 2.0 / load * (SECOND / count) as f64) as u64;
-            if now / TICK != early / TICK || !bucket.rough_time_will_do(&subject.word, 1, Moment(early)) {
+            if now / TICK != early / TICK || !bucket.passes_at_early_time(&subject.word, 1, Moment(early)) {
                 early = now;
             }
             if subject.take(1, early).is_ok() {

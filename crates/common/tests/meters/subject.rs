@@ -37,7 +37,7 @@ impl Subject {
     pub fn refund(&self, tokens: u32, now: u64) {
         let meter = &self.meter;
         match meter.algorithm {
-            Algorithm::FIXED_WINDOW => FixedWindow(meter).refund(&self.word, tokens),
+            Algorithm::FIXED_WINDOW => FixedWindow(meter).refund(&self.word, tokens, Moment(now)),
             Algorithm::SLIDING_WINDOW => {
                 SlidingWindow(meter).refund(&self.cells, tokens, Moment(now));
             }

@@ -3,7 +3,7 @@ use std::{collections::HashSet, sync::Barrier, thread};
 use bytemuck::Zeroable;
 use ratelimit_common::{
     meter::{Algorithm, Bucket, Meter},
-    state::Buckets,
+    state::Record,
     time::{MILLISECOND, Moment, SECOND},
 };
 
@@ -13,17 +13,17 @@ fn per_minute(algorithm: Algorithm, count: u64, burst: u64) -> Meter {
     Meter::new(algorithm, count, 60 * SECOND, burst, MILLISECOND)
 }
 
-fn passes(buckets: &Buckets, meter: &Meter, packets: usize) -> usize {
+fn passes(buckets: &Record, meter: &Meter, packets: usize) -> usize {
     let take = |_: &usize| {
-        buckets.restart_for(Buckets::version_of(meter, &Meter::zeroed()));
-        Bucket(meter).take(&buckets.first, 1, NOW).is_ok()
+        buckets.restart_for(Record::version_of(meter, &Meter::zeroed()));
+        Bucket(meter).take(&buckets.packets, 1, NOW).is_ok()
     };
     (0..packets).filter(take).count()
 }
 
 #[test]
 fn buckets_refill_when_their_limit_changes_and_only_then() {
-    let buckets = Buckets::zeroed();
+    let buckets = Record::zeroed();
     for (count, burst, passed) in [(1, 20, 20), (1, 20, 0), (1, 5, 5), (2, 5, 5), (1, 20, 20)] {
         let meter = per_minute(Algorithm::TOKEN_BUCKET, count, burst);
         assert_eq!(passes(&buckets, &meter, 32), passed, "{count}/min, burst {burst}");
@@ -41,14 +41,14 @@ fn pairs_of_limits_have_versions_of_their_own() {
             meters.push(per_minute(Algorithm::LEAKY_BUCKET, count, burst));
         }
     }
-    let pairs = meters.iter().flat_map(|a| meters.iter().map(move |b| Buckets::version_of(a, b)));
+    let pairs = meters.iter().flat_map(|a| meters.iter().map(move |b| Record::version_of(a, b)));
     assert_eq!(pairs.collect::<HashSet<_>>().len(), meters.len().pow(2));
 }
 
 #[test]
 fn cpus_that_race_to_a_restart_refill_once() {
     const ROUNDS: u64 = 300;
-    let (buckets, barrier) = (Buckets::zeroed(), Barrier::new(2));
+    let (buckets, barrier) = (Record::zeroed(), Barrier::new(2));
     let rounds = || {
         let round = |round| {
             let meter = per_minute(Algorithm::TOKEN_BUCKET, 1 + round, 200);

@@ -1,7 +1,6 @@
 //! What the program remembers, but for the meters themselves.
 
+mod admission;
 mod bans;
 mod buckets;
-mod instalments;
 mod listeners;
-mod sieve;

@@ -65,12 +65,12 @@ fn start_tap(filter: &mut Filter, selection: Selection) -> Result<(TapReader, u6
     };
     let packets_per_second = selection.packets_per_second();
     let options = TapOptions { all_packets, source_sampling, packets_per_second };
-    Ok((filter.start_tap(options)?, counted(filter, selection)?))
+    Ok((filter.tap().start(options)?, counted(filter, selection)?))
 }
 
 fn stop_tap(filter: &mut Filter, selection: Selection) -> Result<u64> {
     let counted = counted(filter, selection);
-    filter.stop_tap().and(counted)
+    filter.tap().stop().and(counted)
 }
 
 /// How many packets of `selection` the program has counted so far.

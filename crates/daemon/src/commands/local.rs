@@ -49,7 +49,9 @@ pub fn unset(daemon: &mut Daemon, request: &UnsetRequest, guard: Guard) -> Resul
         })?;
     outcome.notes.extend(enforcer.storage.deferred());
     let lifted = match ban_scope(request) {
-        Some(scope) => enforcer.filter.lift_bans(|banned| scope.overlaps((*banned).into()))?,
+        Some(scope) => {
+            enforcer.filter.bans().lift_all(|banned| scope.overlaps((*banned).into()))?
+        }
         None => Vec::new(),
     };
     conclude(request, outcome, &Vec::from_iter(lifted.iter().map(|ban| ban.source.into())))

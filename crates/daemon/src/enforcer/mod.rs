@@ -10,7 +10,7 @@ use anyhow::{Error, Result};
 use ratelimit_api::{control::Guard, paths::Instance};
 use ratelimit_dataplane::{
     attach::Attachments,
-    kernel::{Filter, LoadedLists, Options, Prepared},
+    kernel::{Filter, LoadedLists, Prepared},
 };
 use ratelimit_policy::{
     clock,
@@ -68,8 +68,7 @@ impl Enforcer {
     /// Opens the maps and reads the stored changes. Nothing new is enforced until the first
     /// commit, which must bring the configuration and the lists.
     pub fn open(instance: &Instance, config: Arc<Config>, host: HostFacts) -> Result<Self> {
-        let options = Options { max_sources: config.max_sources, simulated: false };
-        let filter = Filter::open(Some(&instance.pins()), options)?;
+        let filter = Filter::open(&instance.pins(), config.max_sources)?;
         let (storage, local) = Storage::open(&instance.changes());
         let current =
             State { config, host, fleet: Arc::default(), local: Arc::new(local), overflow: None };

@@ -37,7 +37,7 @@ impl Overflow {
         let compile = |left_out: &BTreeSet<LimitId>| {
             let [fleet, local] = without(all, left_out, now);
             let policy = Inputs { fleet: &fleet, local: &local, ..all }.policy(now);
-            compile::check(&policy, &Lists::default(), all.config.max_sources)
+            compile::check(&policy, &Lists::default())
         };
         let mut left_out: BTreeSet<_> = limits.iter().cloned().collect();
         compile(&left_out)?;

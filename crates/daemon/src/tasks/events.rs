@@ -28,10 +28,10 @@ pub async fn log_bans_and_floods(handle: Handle, mut events: Events) -> Result<(
         let (drained, floods);
         (events, drained, floods) = handle
             .with(move |daemon| {
-                let next = || daemon.enforcer.filter.next_event(&mut events);
+                let next = || daemon.enforcer.filter.floods().next_event(&mut events);
                 let taken = std::iter::from_fn(next).take(BATCH);
                 let taken = taken.inspect(|event| log_and_share(daemon, event)).count();
-                Ok((events, taken < BATCH, daemon.enforcer.filter.floods()))
+                Ok((events, taken < BATCH, daemon.enforcer.filter.floods().current()))
             })
             .await?;
         let now: BTreeSet<_> = floods.into_iter().map(|flood| flood.rule).collect();

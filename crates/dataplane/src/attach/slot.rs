@@ -159,7 +159,7 @@ impl Slot {
             Some(loaded) => loaded,
             None => Loaded::new(&self.name, framing, filter)?,
         };
-        filter.doubt_peers();
+        filter.peers.mark_incomplete();
         let program = self.program.insert(loaded).program.fd();
         self.state = match inherited.zip(interface.mode) {
             Some((link, has)) => {

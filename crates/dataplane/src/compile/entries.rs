@@ -1,5 +1,5 @@
-//! Flattens allow, deny and override entries into one table. Each keeps its own end, so that the
-//! kernel returns to what lies beneath it unaided.
+//! Flattens allow, deny and override entries into one table. Each keeps its own expiry, so that the
+//! program returns to the entries beneath it without the daemon.
 
 use std::net::IpAddr;
 
@@ -13,7 +13,6 @@ use ratelimit_common::{
 use ratelimit_policy::model::{Access, Entry, Override, Policy};
 
 use super::{
-    meters::MeterTable,
     overrides::{Chain, OverrideWriter},
     table::TableBuilder,
 };
@@ -33,19 +32,18 @@ struct Layer {
     value: u32,
 }
 
-pub fn compile(
-    policy: &Policy,
-    meters: &mut MeterTable,
+pub fn compile<'a>(
+    policy: &'a Policy,
+    overrides: &mut OverrideWriter<'a>,
     words: &mut Vec<u64>,
 ) -> Result<AddressTable> {
     let entries = policy.entries.iter().map(|entry| (entry.source, Item::Entry(entry)));
-    let overrides = policy.overrides.iter().map(|it| (it.source, Item::Override(it)));
+    let overridden = policy.overrides.iter().map(|it| (it.source, Item::Override(it)));
     let mut items: Vec<_> =
-        entries.chain(overrides).map(|(net, item)| (Span::of(net), item)).collect();
+        entries.chain(overridden).map(|(net, item)| (Span::of(net), item)).collect();
     // Networks nest, so in this order each lies within those that are still open.
     items.sort_by_key(|(span, _)| (span.family.index(), span.first, !span.last));
 
-    let mut overrides = OverrideWriter::new(policy, meters);
     let mut classes = HashMap::default();
     let mut tables = AddressTable::default();
     for items in items.chunk_by(|a, b| a.0.family == b.0.family) {
@@ -87,8 +85,8 @@ fn close(open: &mut Vec<Layer>, table: &mut TableBuilder, has_ended: impl Fn(&La
     }
 }
 
-pub fn gateways(gateways: &[IpAddr], words: &mut Vec<u64>) -> AddressTable {
-    let mut spans: Vec<_> = gateways.iter().map(|&gateway| Span::of(gateway.into())).collect();
+pub fn address_set(addresses: &[IpAddr], words: &mut Vec<u64>) -> AddressTable {
+    let mut spans: Vec<_> = addresses.iter().map(|&address| Span::of(address.into())).collect();
     spans.sort_by_key(|span| span.first);
     spans.dedup();
     AddressTable([Family::IPV4, Family::IPV6].map(|family| {

@@ -3,50 +3,94 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use bytemuck::Zeroable;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ratelimit_common::{
-    meter::{self, Meter},
-    policy::{MAX_METERS, MeterId},
+    meter::{self, LeaseSize, Meter, Unit},
+    policy::{MAX_LIMITS, MAX_METERS, MeterId, PHASES},
     time::SECOND,
 };
-use ratelimit_policy::{clock::nanos, model::Quota, value::Algorithm};
+use ratelimit_policy::{
+    clock::nanos,
+    model::{LARGEST_PACKET, Limits, Quota, Rule},
+    value::Algorithm,
+};
 
 use super::Target;
+
+/// What a meter is for, which decides how it is divided into leases.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Role {
+    Packets,
+    Bytes,
+    Network,
+    Total,
+    /// A budget or a ban's threshold.
+    Internal,
+}
 
 pub struct MeterTable {
     target: Target,
     meters: Vec<Meter>,
-    ids: HashMap<Quota, MeterId>,
+    /// By meter.
+    longest_refill_times: Vec<u64>,
+    ids: HashMap<(Quota, Role), MeterId>,
+    quotas: HashSet<Quota>,
+    /// By unit.
+    pub uses_sliding_window: [bool; 2],
 }
 
 impl MeterTable {
     pub fn new(target: Target) -> Self {
-        Self { target, meters: vec![Meter::zeroed()], ids: HashMap::default() }
+        let (meters, longest_refill_times) = (vec![Meter::unlimited()], vec![0]);
+        let (ids, quotas, uses_sliding_window) = Default::default();
+        Self { target, meters, longest_refill_times, ids, quotas, uses_sliding_window }
     }
 
-    pub fn id(&mut self, quota: Option<Quota>) -> Result<MeterId> {
+    pub fn id(&mut self, quota: Option<Quota>, role: Role) -> Result<MeterId> {
         let Some(quota) = quota else { return Ok(MeterId::NONE) };
-        if let Some(&id) = self.ids.get(&quota) {
+        if let Some(&id) = self.ids.get(&(quota, role)) {
             return Ok(id);
         }
+        self.quotas.insert(quota);
         ensure!(
-            self.meters.len() < MAX_METERS,
-            "there are more than {} different limits; give some overrides the same one",
-            MAX_METERS - 1
+            self.quotas.len() <= MAX_LIMITS && self.meters.len() < MAX_METERS,
+            "there are more than {MAX_LIMITS} different limits; give some overrides the same one"
         );
-        let id = MeterId(self.meters.len() as u16);
-        let Quota { count, period, burst, .. } = quota;
-        let algorithm = algorithm(quota.algorithm);
-        let tick = nanos(self.target.tick);
-        let meter = Meter::new(algorithm, count, nanos(period), burst, tick);
-        self.meters.push(meter.with_batches(self.target.cpus, tick));
-        self.ids.insert(quota, id);
+        let (unit, largest) = match role {
+            Role::Bytes => (Unit::Bytes, LARGEST_PACKET as u32),
+            _ => (Unit::Packets, 1),
+        };
+        self.uses_sliding_window[unit as usize] |= quota.algorithm == Algorithm::SlidingWindow;
+        let (id, meter) = (MeterId(self.meters.len() as u16), self.meter(quota, role));
+        self.meters.push(meter);
+        self.longest_refill_times.push(meter.longest_refill_time(largest));
+        self.ids.insert((quota, role), id);
         Ok(id)
     }
 
     pub fn all(&self) -> &[Meter] {
         &self.meters
+    }
+
+    pub fn longest_refill_time(&self, ids: impl IntoIterator<Item = MeterId>) -> u64 {
+        ids.into_iter().map(|id| self.longest_refill_times[usize::from(id.0)]).max().unwrap_or(0)
+    }
+
+    fn meter(&self, quota: Quota, role: Role) -> Meter {
+        let (Quota { count, burst, .. }, period) = (quota, nanos(quota.period));
+        let mut meter =
+            Meter::new(algorithm(quota.algorithm), count, period, burst, nanos(self.target.tick));
+        // A source's packets mostly reach one CPU. A network's reach all, and a total has two
+        // entries on each.
+        let (holders, most) = match role {
+            Role::Packets => (1, LeaseSize::MOST_PACKETS),
+            Role::Bytes => (1, LeaseSize::MOST_BYTES),
+            Role::Network => (self.target.cpus, LeaseSize::MOST_PACKETS),
+            Role::Total => (2 * self.target.cpus, LeaseSize::MOST_PACKETS),
+            Role::Internal => return meter,
+        };
+        meter.lease = LeaseSize::new(&meter, count, period, holders, most);
+        meter
     }
 }
 
@@ -55,11 +99,16 @@ pub fn per_second(count: u64, burst: u64, tick: Duration) -> Meter {
     Meter::new(meter::Algorithm::TOKEN_BUCKET, count, SECOND, burst, nanos(tick))
 }
 
-pub fn algorithm(algorithm: Algorithm) -> meter::Algorithm {
+fn algorithm(algorithm: Algorithm) -> meter::Algorithm {
     match algorithm {
         Algorithm::TokenBucket => meter::Algorithm::TOKEN_BUCKET,
         Algorithm::LeakyBucket => meter::Algorithm::LEAKY_BUCKET,
         Algorithm::FixedWindow => meter::Algorithm::FIXED_WINDOW,
         Algorithm::SlidingWindow => meter::Algorithm::SLIDING_WINDOW,
     }
+}
+
+/// The limits of each phase. One that the rule does not have repeats the permanent limits.
+pub fn phases(rule: &Rule) -> [Limits; PHASES] {
+    std::array::from_fn(|phase| rule.timed.get(phase).map_or(rule.limits, |(limits, _)| *limits))
 }

@@ -1,5 +1,6 @@
 //! Turns a policy into map contents, so that no packet walks a trie or loops over rules.
 
+mod changes;
 mod entries;
 mod lists;
 mod meters;
@@ -7,22 +8,25 @@ mod overrides;
 mod services;
 mod table;
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 use ratelimit_common::{
-    meter::Meter,
-    policy::{self as compiled, Bank, Generation, MAX_RULES, Meters, PortRange, RuleId},
+    address::Nat64Prefix,
+    control::PortRange,
+    policy::{self as compiled, Bank, Generation, MAX_RULES, Meters, RuleId},
+    time::SECOND,
 };
 use ratelimit_policy::{
-    clock::nanos,
+    clock::{Moment, nanos},
     model::{Action, Limit, Limits, Lists, Policy, Prefixes, Quota, Rule},
     value::Algorithm,
 };
 
-use self::meters::MeterTable;
+use self::meters::{MeterTable, Role, phases};
 pub use self::{
+    changes::Digest,
     lists::{ListLayout, ListTables},
     meters::per_second,
 };
@@ -30,26 +34,23 @@ pub use self::{
 /// A burst of log lines, and how many follow each second.
 const LOG_LINES: (u64, u64) = (20, 2);
 
-/// The rate and burst of evictions, as divisors of the table's size. Strangers need 17 minutes to
-/// turn it over, and sources that send several packets one.
-const EVICTIONS: [(u64, u64); 2] = [(1024, 16), (64, 8)];
-
 /// What the compiler needs to know about the filter that will run its output.
 #[derive(Clone, Copy)]
 pub struct Target {
     pub tick: Duration,
+    /// Those that are online.
     pub cpus: u32,
-    pub max_sources: u32,
 }
 
 pub struct Compiled {
     pub bank: Box<Bank>,
-    /// What the bank's `entries` and `gateways` point into.
+    /// What the bank's `entries`, `gateways` and `tunnel_peers` point into.
     pub words: Vec<u64>,
     /// For the [`Generation`].
-    pub flags: u64,
+    pub flags: u32,
     pub own_ports: PortRange,
-    pub uses_sliding_window: bool,
+    /// By unit.
+    pub uses_sliding_window: [bool; 2],
 }
 
 /// `ids` holds an id for each rule.
@@ -64,24 +65,33 @@ pub fn compile(
     let mut bank: Box<Bank> = bytemuck::zeroed_box();
     let mut meters = MeterTable::new(target);
 
-    for ((position, rule), &id) in positioned(policy).zip(ids) {
-        bank.rules[position] = compile_rule(rule, id, &mut meters)?;
+    bank.positions.fill(MAX_RULES as u16 + 1);
+    for (((position, rule), &id), index) in positioned(policy).zip(ids).zip(0..) {
+        bank.rules[position] = compiled::Rule { index, ..compile_rule(rule, id, &mut meters)? };
+        bank.positions[usize::from(id.slot().0)] = position as u16;
     }
     services::compile(named, &mut bank.services)?;
     bank.dry_rules = (0..named.len()).filter(|&position| named[position].dry_run).collect();
     lists.write_to(&mut bank);
 
     let mut words = vec![0];
-    bank.entries = entries::compile(policy, &mut meters, &mut words)?;
-    bank.gateways = entries::gateways(&policy.gateways, &mut words);
+    let mut overrides = overrides::OverrideWriter::new(policy, &mut meters);
+    bank.entries = entries::compile(policy, &mut overrides, &mut words)?;
+    for ((position, _), overridden) in positioned(policy).zip(overrides.longest_refill_times) {
+        // A lease lasts a second, and a record's times are rounded.
+        let longest = &mut bank.rules[position].longest_refill_time;
+        *longest = overridden.max(*longest).max(SECOND).saturating_add(SECOND / 4);
+    }
+    bank.gateways = entries::address_set(&policy.gateways, &mut words);
+    bank.tunnel_peers = entries::address_set(&policy.tunnel_peers, &mut words);
+    for (compiled, prefix) in bank.nat64_prefixes.iter_mut().zip(&policy.nat64_prefixes) {
+        *compiled = Nat64Prefix::new(IpAddr::V6(prefix.network()).into(), prefix.prefix_len());
+    }
 
     let own_ports = (policy.own_ports.clone()).map_or_else(PortRange::default, |ports| PortRange {
         first: u32::from(*ports.start()),
         len: ports.len() as u32,
     });
-    let share = |divisor| u64::from(target.max_sources) / divisor;
-    bank.eviction_budgets =
-        EVICTIONS.map(|(rate, burst)| per_second(share(rate), share(burst), target.tick));
     bank.log_budget = per_second(LOG_LINES.1, LOG_LINES.0, target.tick);
     bank.meters[..meters.all().len()].copy_from_slice(meters.all());
 
@@ -89,21 +99,34 @@ pub fn compile(
     let flags = flag(Generation::RULES, !named.is_empty())
         | flag(Generation::DESTINATIONS, lists.matches_destinations())
         | flag(Generation::FINE_IPV6, lists.splits_ipv6_networks || splits_ipv6_networks(policy))
+        | flag(
+            Generation::SOURCE_PORTS,
+            named.iter().any(|it| !it.matches.source_ports.is_empty()),
+        )
+        | flag(
+            Generation::LISTS,
+            bank.entries.0.iter().chain(&bank.listed.0).any(|it| !it.is_empty()),
+        )
+        | flag(
+            Generation::TIMED_OVERRIDES,
+            policy.overrides.iter().any(|it| it.until != Moment::NEVER),
+        )
+        | flag(Generation::NAT64, !policy.nat64_prefixes.is_empty())
+        | flag(Generation::TUNNELS, !policy.tunnel_peers.is_empty())
         | flag(Generation::DRY_RUN, policy.dry_run);
-    let sliding = |meter: &Meter| meter.algorithm == meters::algorithm(Algorithm::SlidingWindow);
-    let uses_sliding_window = meters.all().iter().any(sliding);
+    let uses_sliding_window = meters.uses_sliding_window;
     Ok(Compiled { bank, words, flags, own_ports, uses_sliding_window })
 }
 
 /// Fails where [`compile`] would, and needs no kernel.
-pub fn check(policy: &Policy, lists: &Lists, max_sources: u32) -> Result<()> {
+pub fn check(policy: &Policy, lists: &Lists) -> Result<()> {
     let ids = vec![RuleId::NONE; policy.rules.len()];
-    let target = Target { tick: ratelimit_policy::clock::tick(), cpus: 1, max_sources };
+    let target = Target { tick: ratelimit_policy::clock::tick(), cpus: 1 };
     compile(policy, &ids, &ListTables::compile(lists).layout, target).map(drop)
 }
 
 /// The rules with their positions in a bank, where `default` has a fixed one.
-pub fn positioned(policy: &Policy) -> impl Iterator<Item = (usize, &Rule)> {
+fn positioned(policy: &Policy) -> impl Iterator<Item = (usize, &Rule)> {
     let last = policy.rules.len().saturating_sub(1);
     let position = move |index| if index == last { MAX_RULES } else { index };
     policy.rules.iter().enumerate().map(move |(index, rule)| (position(index), rule))
@@ -120,46 +143,55 @@ fn compile_rule(rule: &Rule, id: RuleId, table: &mut MeterTable) -> Result<compi
             Action::Pass => compiled::Action::PASS,
             Action::Drop => compiled::Action::DROP,
         },
-        meters: compile_limits(&rule.limits, table)?,
         per: by_family(rule.per),
         reads_ports: reads_ports.into(),
         reads_protocol: (matches.protocol.is_some() || matches.fragment.is_some()).into(),
         dry_run: rule.dry_run.into(),
         ..Zeroable::zeroed()
     };
-    if let Some((limits, until)) = rule.timed.first() {
-        (compiled.timed, compiled.timed_until) = (compile_limits(limits, table)?, *until);
+    for (meters, limits) in compiled.meters.iter_mut().zip(phases(rule)) {
+        *meters = compile_limits(&limits, table)?;
+    }
+    for (end, (_, until)) in compiled.phase_ends.iter_mut().zip(&rule.timed) {
+        *end = *until;
     }
     if let Some((prefixes, limit)) = rule.network {
         compiled.network_prefix = by_family(prefixes);
-        compiled.network = table.id(Limit::from(limit).packets())?;
+        compiled.network = table.id(Limit::from(limit).packets(), Role::Network)?;
     }
     if let Some(rate) = rule.new_sources {
         let count = rate.count.get();
         let in_a_second = (count as f64 / rate.period.as_secs_f64()) as u64;
         let (algorithm, period) = (Algorithm::TokenBucket, rate.period);
         let burst = if period > Duration::from_secs(1) { count } else { in_a_second };
-        compiled.new_sources = table.id(Some(Quota { algorithm, count, period, burst }))?;
+        compiled.new_sources =
+            table.id(Some(Quota { algorithm, count, period, burst }), Role::Internal)?;
     }
     // A dry rule bans nobody, since a ban would hold on every port.
     if let Some(ban) = rule.ban.filter(|_| !rule.dry_run) {
         let (algorithm, count) = (Algorithm::FixedWindow, ban.after);
-        compiled.strikes =
-            table.id(Some(Quota { algorithm, count, period: ban.within, burst: count }))?;
+        compiled.strikes = table.id(
+            Some(Quota { algorithm, count, period: ban.within, burst: count }),
+            Role::Internal,
+        )?;
         compiled.ban_nanos = nanos(ban.duration);
     }
+    let own = compiled.meters.iter().flat_map(|it| [it.packets, it.bytes]);
+    compiled.longest_refill_time =
+        table.longest_refill_time(own.chain([compiled.network, compiled.strikes]));
     Ok(compiled)
 }
 
 fn compile_limits(limits: &Limits, table: &mut MeterTable) -> Result<Meters> {
     Ok(Meters {
-        packets: table.id(limits.source.packets())?,
-        bytes: table.id(limits.source.bytes())?,
-        total: table.id(limits.total.and_then(|total| Limit::from(total).packets()))?,
+        packets: table.id(limits.source.packets(), Role::Packets)?,
+        bytes: table.id(limits.source.bytes(), Role::Bytes)?,
+        total: table
+            .id(limits.total.and_then(|total| Limit::from(total).packets()), Role::Total)?,
     })
 }
 
-/// Whether two addresses of one /64 can fare differently. Link-local ones always can.
+/// Whether two addresses of one /64 can get different verdicts. Link-local ones always can.
 fn splits_ipv6_networks(policy: &Policy) -> bool {
     let bans = policy.rules.iter().any(|rule| rule.ban.is_some());
     let gateways = policy.gateways.iter().filter(|_| bans).map(|&gateway| gateway.into());

@@ -2,13 +2,10 @@
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use ratelimit_common::policy::{MAX_OVERRIDE_CHAIN, MAX_RULES, MeterId, OverrideNode, RuleSet};
-use ratelimit_policy::{
-    clock::Moment,
-    model::{Limit, Override, Policy},
-};
+use ratelimit_common::policy::{MAX_OVERRIDE_CHAIN, MeterId, OverrideMeters, OverrideNode, PHASES};
+use ratelimit_policy::model::{Limit, Override, Policy};
 
-use super::{meters::MeterTable, positioned};
+use super::meters::{MeterTable, Role, phases};
 
 /// The overrides that cover some addresses, the longest prefix first.
 #[derive(Clone, Copy, Default)]
@@ -21,12 +18,15 @@ pub struct OverrideWriter<'a> {
     policy: &'a Policy,
     meters: &'a mut MeterTable,
     /// Many sources get the same limit.
-    resolved: HashMap<(Limit, Option<&'a str>), Vec<OverrideNode>>,
+    resolved: HashMap<(Limit, Option<&'a str>), OverrideMeters>,
+    /// By rule: that of the slowest override in it.
+    pub longest_refill_times: Vec<u64>,
 }
 
 impl<'a> OverrideWriter<'a> {
     pub fn new(policy: &'a Policy, meters: &'a mut MeterTable) -> Self {
-        Self { policy, meters, resolved: HashMap::default() }
+        let longest_refill_times = vec![0; policy.rules.len()];
+        Self { policy, meters, resolved: HashMap::default(), longest_refill_times }
     }
 
     /// Puts `it` in front of the chain `beneath`.
@@ -36,63 +36,44 @@ impl<'a> OverrideWriter<'a> {
         beneath: Chain,
         words: &mut Vec<u64>,
     ) -> Result<Chain> {
-        let key = (it.limit, it.rule.as_deref());
-        if !self.resolved.contains_key(&key) {
-            let nodes = self.resolve(it)?;
-            self.resolved.insert(key, nodes);
-        }
-        let mut chain = beneath;
-        for node in &self.resolved[&key] {
-            let (until, prefix) = (node.until.min(it.until), it.source.prefix_len());
-            let node = OverrideNode { next: chain.first, until, prefix, ..*node };
-            chain = Chain { first: words.len() as u32, len: chain.len + 1 };
-            words.extend(node.to_words());
-        }
         ensure!(
-            chain.len <= MAX_OVERRIDE_CHAIN,
+            beneath.len < MAX_OVERRIDE_CHAIN,
             "more than {MAX_OVERRIDE_CHAIN} overrides bear on {}; remove some",
             it.source
         );
-        Ok(chain)
+        let key = (it.limit, it.rule.as_deref());
+        let meters = match self.resolved.get(&key) {
+            Some(&meters) => meters,
+            None => self.resolve(it, words)?,
+        };
+        self.resolved.insert(key, meters);
+        let (first, prefix) = (words.len() as u32, it.source.prefix_len());
+        words.extend(
+            OverrideNode { next: beneath.first, until: it.until, prefix, meters }.to_words(),
+        );
+        Ok(Chain { first, len: beneath.len + 1 })
     }
 
-    /// One node for all rules in which the override comes to the same, the longest-lived first.
-    fn resolve(&mut self, it: &Override) -> Result<Vec<OverrideNode>> {
-        let mut nodes: Vec<OverrideNode> = Vec::new();
-        let rules = positioned(self.policy).filter(|(_, rule)| it.applies_in(rule));
-        for (position, rule) in rules {
-            let timed = rule.timed.first().copied();
-            for (limits, until) in [(rule.limits, Moment::NEVER)].into_iter().chain(timed) {
-                let (own, inherited) = (it.limit.inheriting(&limits.source), limits.source);
-                let mut id = |own, inherited| {
-                    if own == inherited { Ok(MeterId::INHERITED) } else { self.meters.id(own) }
-                };
-                let packets = id(own.packets(), inherited.packets())?;
-                let bytes = id(own.bytes(), inherited.bytes())?;
-                let same = |node: &OverrideNode| {
-                    (node.packets, node.bytes, node.until) == (packets, bytes, until)
-                };
-                let at = nodes.iter().position(same).unwrap_or_else(|| {
-                    let (next, prefix, rules, in_default) = (0, 0, RuleSet::default(), false);
-                    nodes.push(OverrideNode {
-                        next,
-                        packets,
-                        bytes,
-                        until,
-                        prefix,
-                        rules,
-                        in_default,
-                    });
-                    nodes.len() - 1
-                });
-                if position == MAX_RULES {
-                    nodes[at].in_default = true;
-                } else {
-                    nodes[at].rules.toggle(position);
-                }
+    /// Covers the rules from the first to the last that it applies in. Any in between that it does
+    /// not apply in have no limits, and never look for an override.
+    fn resolve(&mut self, it: &Override, words: &mut Vec<u64>) -> Result<OverrideMeters> {
+        let rules = &self.policy.rules;
+        let first = rules.iter().position(|rule| it.applies_in(rule)).unwrap_or(0);
+        let end = rules.iter().rposition(|rule| it.applies_in(rule)).map_or(0, |last| last + 1);
+        let at = words.len() as u32;
+        for (rule, longest) in rules[first..end].iter().zip(&mut self.longest_refill_times[first..])
+        {
+            let mut ids = [[MeterId::NONE; 2]; PHASES];
+            for (ids, limits) in ids.iter_mut().zip(phases(rule)).filter(|_| it.applies_in(rule)) {
+                let own = it.limit.inheriting(&limits.source);
+                *ids = [
+                    self.meters.id(own.packets(), Role::Packets)?,
+                    self.meters.id(own.bytes(), Role::Bytes)?,
+                ];
             }
+            *longest = self.meters.longest_refill_time(ids.into_iter().flatten()).max(*longest);
+            words.extend(OverrideMeters::words(ids));
         }
-        nodes.sort_by_key(|node| std::cmp::Reverse(node.until));
-        Ok(nodes)
+        Ok(OverrideMeters { at, first_rule: first as u16, rules: (end - first) as u16 })
     }
 }

@@ -22,6 +22,16 @@ pub fn compile(rules: &[Rule], services: &mut Services) -> Result<()> {
         }
     }
     services.transports[Transport::UNKNOWN.index()] = matching(&|_| true);
+    let mut classes = HashMap::default();
+    for (index, (class, rules)) in
+        services.transport_classes.iter_mut().zip(&services.transports).enumerate()
+    {
+        // Hidden ports, and an unknown protocol, have verdicts of their own.
+        let hides =
+            [Transport::new(0, Shape::Hidden), Transport::UNKNOWN].map(|it| index >= it.index());
+        let next = classes.len() as u16;
+        *class = *classes.entry((*rules, hides)).or_insert(next);
+    }
     compile_ports(rules, |matches| &matches.ports, &mut services.ports)?;
     compile_ports(rules, |matches| &matches.source_ports, &mut services.source_ports)
 }

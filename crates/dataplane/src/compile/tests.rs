@@ -34,8 +34,18 @@ fn compiled(matches: Vec<Match>, entries: Vec<Entry>, lists: &ListTables) -> Com
     let rules: Vec<_> = matches.into_iter().chain([Match::default()]).map(rule).collect();
     let ids = vec![RuleId::NONE; rules.len()];
     let (overrides, gateways) = (Vec::new(), Vec::new());
-    let policy = Policy { rules, overrides, entries, dry_run: false, own_ports: None, gateways };
-    let target = Target { tick: Duration::from_millis(4), cpus: 2, max_sources: 1024 };
+    let (tunnel_peers, nat64_prefixes) = Default::default();
+    let policy = Policy {
+        rules,
+        overrides,
+        entries,
+        dry_run: false,
+        own_ports: None,
+        gateways,
+        tunnel_peers,
+        nat64_prefixes,
+    };
+    let target = Target { tick: Duration::from_millis(4), cpus: 2 };
     compile(&policy, &ids, &lists.layout, target).unwrap()
 }
 

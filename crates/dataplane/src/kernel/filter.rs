@@ -1,46 +1,39 @@
 //! One limiter's maps, and the programs that share them.
 
-use std::{collections::BTreeMap, fs, hash::BuildHasher, path::Path, sync::Arc, time::Duration};
-
-use anyhow::{Context, Result, anyhow};
-use aya::{Ebpf, maps::MapData};
-use ratelimit_common::{
-    meter::Cells,
-    policy::{Bank, Control},
-    state::State,
+use std::{
+    fs,
+    net::{IpAddr, SocketAddr},
+    path::Path,
+    sync::Arc,
 };
-use ratelimit_policy::clock;
+
+use anyhow::{Context, Result};
+use aya::{Ebpf, maps::MapData};
+use ratelimit_policy::model::{Lists, Policy};
 
 use super::{
-    mapped::Mapped,
-    maps::{self, Maps, Sizes},
+    bans::Bans,
+    counters::{Counter, Counters},
+    events::{Events, Floods},
+    explain::{self, Explanation},
+    maps::{self, Maps},
     migrate,
+    peers::PeerScanner,
     pins::Pins,
     program::{Framing, Program},
-    publish::InForce,
-    rule_slots::RuleSlots,
-    table::Table,
+    publish::{Prepared, Publisher},
+    sizes::{Machine, Sizes},
+    sources::Reader,
+    sys::random,
+    tables::{Block, LoadedLists},
+    tap::Tap,
 };
 
-#[derive(Clone, Copy)]
-pub struct Options {
-    pub max_sources: u32,
-    /// The program takes its time from a [`Simulation`](super::Simulation).
-    pub simulated: bool,
-}
-
 pub struct Filter {
-    pub(super) sizes: Sizes,
     pub(super) maps: Arc<Maps>,
-    pub(super) control: Mapped<Control>,
-    pub(super) state: Mapped<State>,
-    pub(super) slots: RuleSlots,
-    pub(super) counters: BTreeMap<String, MapData>,
-    /// By tier, once a limit has used a sliding window.
-    pub(super) cells: Option<[Table<Cells>; 2]>,
-    /// `None` until this daemon has applied a policy.
-    pub(super) in_force: Option<InForce>,
-    pub(super) last_survey: Option<u64>,
+    pub(super) publisher: Publisher,
+    counters: Counters,
+    pub peers: PeerScanner,
     home: Home,
 }
 
@@ -53,101 +46,124 @@ enum Home {
 impl Filter {
     /// Creates the maps, or adopts those that are pinned in the folder `pins`. An adopted filter
     /// goes on enforcing its policy until [`Filter::apply`].
-    pub fn open(pins: Option<&Path>, options: Options) -> Result<Self> {
-        let cpus =
-            aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
-        let sizes = Sizes {
-            sources: options.max_sources,
-            cpus: cpus as u32,
-            tick: if options.simulated { Duration::from_millis(1) } else { clock::tick() },
-            simulated: options.simulated,
-        };
-        let pins = pins.map(|root| Pins::open(root, sizes.sources)).transpose()?;
-        let ebpf = maps::instantiate(sizes, pins.as_ref(), None, Framing::Ethernet)?;
-        let maps = Maps::of(&ebpf)?;
-        let mut filter = Self {
-            sizes,
-            control: Mapped::new(&maps.control)?,
-            state: Mapped::new(&maps.state)?,
-            slots: RuleSlots::new(&maps.names)?,
-            maps: Arc::new(maps),
-            counters: BTreeMap::new(),
-            cells: None,
-            in_force: None,
-            last_survey: None,
-            home: pins.map_or(Home::Private(Some(ebpf)), Home::Pinned),
-        };
-        filter.state().sieve_seed.replace(0, random());
-        if let Home::Pinned(pins) = &filter.home {
-            for interface in pins.counted_interfaces()? {
-                let counters = MapData::from_pin(pins.counters(&interface))?;
-                filter.counters.insert(interface, counters);
-            }
-            for predecessor in pins.predecessors()? {
-                migrate::sources(&predecessor, &filter)?;
-                migrate::bans(&predecessor, &filter)?;
-            }
+    pub fn open(pins: &Path, max_sources: u32) -> Result<Self> {
+        let sizes = Sizes { sources: max_sources, machine: Machine::this()?, simulated: false };
+        let pins = Pins::open(pins, max_sources, sizes.machine.online_cpus)?;
+        let maps =
+            Maps::of(&maps::instantiate(sizes, Some(&pins), None, Framing::Ethernet)?, sizes)?;
+        maps.control().seed.replace(0, random());
+        let mut counters = Counters::default();
+        for interface in pins.counted_interfaces()? {
+            counters.insert(&interface, MapData::from_pin(pins.counters(&interface))?);
         }
-        Ok(filter)
+        for predecessor in pins.predecessors()? {
+            migrate::sources(&predecessor, &maps)?;
+            migrate::bans(&predecessor, &maps)?;
+        }
+        Self::new(maps, counters, Home::Pinned(pins))
+    }
+
+    /// Its hashes have a fixed seed, so that a simulation repeats exactly.
+    pub(super) fn simulated(max_sources: u32, machine: Machine) -> Result<Self> {
+        let sizes = Sizes { sources: max_sources, machine, simulated: true };
+        let ebpf = maps::instantiate(sizes, None, None, Framing::Ethernet)?;
+        let maps = Maps::of(&ebpf, sizes)?;
+        maps.control().seed.set(0x243f_6a88_85a3_08d3);
+        Self::new(maps, Counters::default(), Home::Private(Some(ebpf)))
+    }
+
+    fn new(maps: Maps, counters: Counters, home: Home) -> Result<Self> {
+        let maps = Arc::new(maps);
+        let (publisher, peers) = (Publisher::new(maps.clone())?, PeerScanner::new(maps.clone()));
+        Ok(Self { maps, publisher, counters, peers, home })
     }
 
     /// Call once every link runs a program of this filter: from here on its maps are the ones
     /// that the next daemon adopts.
     pub fn commit_pins(&mut self) -> Result<()> {
-        if let Home::Pinned(pins) = &self.home {
-            // The old programs may have banned somebody since the first copy.
-            pins.predecessors()?.iter().try_for_each(|it| migrate::bans(it, self))?;
-        }
-        match &mut self.home {
-            Home::Pinned(pins) => pins.commit(),
-            Home::Private(_) => Ok(()),
-        }
+        let Home::Pinned(pins) = &mut self.home else { return Ok(()) };
+        // The old programs may have banned somebody since the first copy.
+        pins.predecessors()?.iter().try_for_each(|it| migrate::bans(it, &self.maps))?;
+        pins.commit()
     }
 
     /// Loads a program that counts for `interface`.
     pub fn load(&mut self, interface: &str, framing: Framing) -> Result<Program> {
         let ebpf = match &mut self.home {
             Home::Pinned(pins) => {
-                maps::instantiate(self.sizes, Some(pins), Some(interface), framing)?
+                maps::instantiate(self.maps.sizes, Some(pins), Some(interface), framing)?
             }
             Home::Private(ebpf) => (ebpf.take().filter(|_| framing == Framing::Ethernet))
                 .context("a filter without pins has just one program, for Ethernet")?,
         };
-        self.counters.insert(interface.to_owned(), maps::handle(&ebpf, "COUNTERS")?);
+        self.counters.insert(interface, maps::handle(&ebpf, "COUNTERS")?);
         Program::load(ebpf)
     }
 
     /// Drops the counters of an interface that is no longer protected.
     pub fn forget(&mut self, interface: &str) -> Result<()> {
-        if let (Some(_), Home::Pinned(pins)) = (self.counters.remove(interface), &self.home) {
+        if let (true, Home::Pinned(pins)) = (self.counters.remove(interface), &self.home) {
             fs::remove_file(pins.counters(interface))
                 .with_context(|| format!("cannot remove the counters of {interface}"))?;
         }
         Ok(())
     }
 
-    pub(super) fn pins(&self) -> Option<&Pins> {
-        match &self.home {
-            Home::Pinned(pins) => Some(pins),
-            Home::Private(_) => None,
-        }
+    /// Does all that can fail, and changes no verdict. `None` keeps the lists that are loaded.
+    pub fn prepare(&mut self, policy: &Policy, lists: Option<&Lists>) -> Result<Prepared> {
+        self.prepare_loaded(policy, lists.map(LoadedLists::new).transpose()?.map(Arc::new))
     }
 
-    pub(super) fn state(&self) -> &State {
-        &self.state[0]
+    pub fn prepare_loaded(
+        &mut self,
+        policy: &Policy,
+        lists: Option<Arc<LoadedLists>>,
+    ) -> Result<Prepared> {
+        let pins = if let Home::Pinned(pins) = &self.home { Some(pins) } else { None };
+        self.publisher.prepare(policy, lists, pins)
     }
 
-    pub(super) fn control(&self) -> &Control {
-        &self.control[0]
+    /// An error means that the old policy is still in force.
+    pub fn apply(&mut self, prepared: Prepared) -> Result<()> {
+        self.publisher.apply(prepared, &self.counters)
     }
 
-    /// The bank in use.
-    pub(super) fn bank(&self) -> &Bank {
-        &self.control().banks[self.control().generation.get().bank()]
+    /// Those that are not zero.
+    pub fn counters(&self) -> Result<Vec<Counter>> {
+        self.counters.read(&self.publisher.names(), &self.publisher.slots)
     }
-}
 
-/// Not to be guessed from outside: std seeds its hashers from the kernel's random source.
-pub(super) fn random() -> u64 {
-    std::hash::RandomState::new().hash_one(())
+    pub fn reader(&self) -> Reader {
+        Reader::new(self.maps.clone(), self.publisher.names())
+    }
+
+    pub fn bans(&self) -> Bans<'_> {
+        Bans::new(&self.maps, self.publisher.names())
+    }
+
+    pub fn floods(&self) -> Floods<'_> {
+        Floods::new(&self.maps, self.publisher.names())
+    }
+
+    pub fn events(&self) -> Result<Events> {
+        Events::new(&self.maps)
+    }
+
+    pub fn tap(&self) -> Tap<'_> {
+        Tap(&self.maps)
+    }
+
+    /// What drops the packets that `client` sends on an established connection, if anything does.
+    pub fn blocks_tcp(&self, client: SocketAddr, server: SocketAddr) -> Result<Option<Block>> {
+        self.publisher.in_force()?.blocks_tcp(self.maps.bank(), client, server)
+    }
+
+    pub fn explain(&self, address: IpAddr) -> Result<Explanation> {
+        explain::explain(&self.maps, &self.publisher, address)
+    }
+
+    /// The log lines that the program has left out since the filter was attached.
+    pub fn lines_left_out(&self) -> u64 {
+        self.maps.state().lines_left_out.get()
+    }
 }

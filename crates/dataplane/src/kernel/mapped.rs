@@ -12,6 +12,8 @@ use aya::maps::MapData;
 use bytemuck::{Pod, Zeroable};
 use memmap2::{MmapOptions, MmapRaw};
 
+pub const OTHER_LAYOUT: &str = "a pinned map is not in the form that its name promises; run `ratelimit detach` and start again";
+
 /// Its pages count towards the daemon's resident size, so large maps are mapped only while read.
 ///
 /// `T` is one of the map types of `ratelimit_common`: any bytes are valid for it, and whatever
@@ -25,7 +27,7 @@ impl<T: Zeroable + Sync> Mapped<T> {
     pub fn new(map: &MapData) -> Result<Self> {
         let info = map.info()?;
         let stride = (info.value_size() as usize).next_multiple_of(8);
-        ensure!(stride == size_of::<T>(), super::maps::OTHER_LAYOUT);
+        ensure!(stride == size_of::<T>(), OTHER_LAYOUT);
         let memory = (MmapOptions::new().len(stride * info.max_entries() as usize))
             .map_raw(map.fd().as_fd().as_raw_fd())
             .context("cannot map a BPF array into memory")?;

@@ -1,9 +1,6 @@
-//! The program's maps: their sizes, their creation, and handles to them.
+//! Creates or opens the program's maps, and holds handles to them.
 
-use std::{
-    os::fd::{AsFd, AsRawFd},
-    time::Duration,
-};
+use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result};
 use aya::{
@@ -12,82 +9,45 @@ use aya::{
 };
 use aya_obj::generated::bpf_map_type;
 use ratelimit_common::{
-    outcome::CounterId,
-    settings::{Scene, Settings},
-    state::{BanRecord, Record, Tally, Tier},
+    control::Control,
+    policy::{Bank, Generation},
+    settings::Settings,
+    state::{BanRecord, Record, RecordId, SourceKey, State, Tally},
+    time::Moment,
 };
 use ratelimit_policy::clock::nanos;
 
 use super::{
+    mapped::Mapped,
     pins::Pins,
     program::Framing,
+    sizes::Sizes,
     sys::{ElementCommand, element},
     table::Table,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/ratelimit.o");
 
-pub const OTHER_LAYOUT: &str = "a pinned map is not in the form that its name promises; run `ratelimit detach` and start again";
-
 /// The maps that the programs of all interfaces share.
-const SHARED: [&str; 16] = [
+const SHARED: [&str; 17] = [
     "CONTROL",
     "TABLES",
     "NAMES",
     "STATE",
-    "SOURCES",
-    "PROBATION",
+    "RECORDS",
+    "SLOTS",
     "CELLS",
     "BANS",
     "TALLIES",
-    "SIEVE",
+    "ADMISSION",
     "CACHE",
     "CACHE_KEYS",
-    "CASE",
+    "TOTAL_CACHE",
+    "CONTEXTS",
     "EVENTS",
     "TAP",
-    "SCENE",
+    "TEST_INPUTS",
 ];
-
-/// The default table, for which the other sizes are chosen to stay within 64 MiB on two CPUs.
-const USUAL_SOURCES: u32 = 1 << 18;
-
-#[derive(Clone, Copy)]
-pub struct Sizes {
-    pub sources: u32,
-    pub cpus: u32,
-    pub tick: Duration,
-    pub simulated: bool,
-}
-
-impl Sizes {
-    /// A small table needs no less room beside it, since floods are no smaller for it.
-    fn scale(self) -> u32 {
-        self.sources.max(USUAL_SOURCES)
-    }
-
-    pub fn of(self, tier: Tier) -> u32 {
-        match tier {
-            Tier::Established => self.sources,
-            Tier::Probation => self.scale() / 32 * 7,
-        }
-    }
-
-    pub fn sieve_lines(self) -> u32 {
-        self.scale() / 4
-    }
-
-    /// NICs spread sources over the CPUs, so more CPUs need less each. Sets come in pairs.
-    fn cache_sets_per_cpu(self) -> u32 {
-        (self.scale() / 8 * 3 / self.cpus.max(2)).max(1024) & !1
-    }
-
-    /// Leaves room for the bursts of the eviction budgets.
-    /// An LRU starts to evict while each CPU may still hold 128 free elements.
-    fn free_room(self) -> u32 {
-        (self.sources / 4 * 3).saturating_sub(128 * self.cpus)
-    }
-}
 
 /// Opens or creates the maps of one program. Its counters are pinned if it has an interface.
 pub fn instantiate(
@@ -97,10 +57,10 @@ pub fn instantiate(
     framing: Framing,
 ) -> Result<Ebpf> {
     let settings = Settings {
-        tick_nanos: nanos(sizes.tick) as u32,
-        cache_sets_per_cpu: sizes.cache_sets_per_cpu(),
-        sieve_lines: sizes.sieve_lines(),
-        free_room: sizes.free_room(),
+        tick_nanos: nanos(sizes.machine.tick) as u32,
+        cache: sizes.cache(),
+        table: sizes.table(),
+        admission_lines: sizes.admission_lines(),
         raw_ip: (framing == Framing::Raw).into(),
         simulated: sizes.simulated.into(),
     };
@@ -110,16 +70,10 @@ pub fn instantiate(
     loader
         .btf(None)
         .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
-        .override_global(aya_log::LEVEL, &log_level, true)
-        .map_max_entries("SOURCES", sizes.of(Tier::Established))
-        .map_max_entries("PROBATION", sizes.of(Tier::Probation))
-        .map_max_entries("BANS", sizes.scale() / 16)
-        .map_max_entries("TALLIES", sizes.scale() / 64)
-        .map_max_entries("SIEVE", sizes.sieve_lines())
-        .map_max_entries("CACHE", sizes.cpus * sizes.cache_sets_per_cpu())
-        .map_max_entries("CACHE_KEYS", sizes.cpus * sizes.cache_sets_per_cpu())
-        .map_max_entries("SCENE", if sizes.simulated { 1 + Scene::BATCH } else { 1 })
-        .map_max_entries("COUNTERS", sizes.cpus * CounterId::PER_CPU);
+        .override_global(aya_log::LEVEL, &log_level, true);
+    for (name, len) in sizes.of_maps() {
+        loader.map_max_entries(name, len);
+    }
     if let Some(pins) = pins {
         for name in SHARED {
             loader.map_pin_path(name, pins.map(name));
@@ -132,50 +86,81 @@ pub fn instantiate(
 }
 
 pub struct Maps {
-    pub control: MapData,
+    pub sizes: Sizes,
+    control: Mapped<Control>,
+    state: Mapped<State>,
+    /// For whoever needs to write more than single words.
+    pub control_map: MapData,
+    pub state_map: MapData,
     pub tables: MapData,
     pub names: MapData,
-    pub state: MapData,
-    pub sources: Table<Record>,
-    pub probation: Table<Record>,
+    pub records: Table<RecordId, Record>,
+    pub slots: MapData,
     pub cells: MapData,
-    pub bans: Table<BanRecord>,
-    pub tallies: Table<Tally>,
-    pub sieve: MapData,
+    pub bans: Table<SourceKey, BanRecord>,
+    pub tallies: Table<SourceKey, Tally>,
+    pub admission: MapData,
     pub cache: MapData,
     pub cache_keys: MapData,
     pub events: MapData,
     pub tap: MapData,
-    pub scene: MapData,
+    pub test_inputs: MapData,
 }
 
 impl Maps {
-    pub fn of(ebpf: &Ebpf) -> Result<Self> {
+    pub fn of(ebpf: &Ebpf, sizes: Sizes) -> Result<Self> {
         let map = |name| handle(ebpf, name);
         Ok(Self {
-            control: map("CONTROL")?,
+            sizes,
+            control: Mapped::new(&map("CONTROL")?)?,
+            state: Mapped::new(&map("STATE")?)?,
+            control_map: map("CONTROL")?,
+            state_map: map("STATE")?,
             tables: map("TABLES")?,
             names: map("NAMES")?,
-            state: map("STATE")?,
-            sources: Table::new(map("SOURCES")?)?,
-            probation: Table::new(map("PROBATION")?)?,
+            records: Table::new(map("RECORDS")?)?,
+            slots: map("SLOTS")?,
             cells: map("CELLS")?,
             bans: Table::new(map("BANS")?)?,
             tallies: Table::new(map("TALLIES")?)?,
-            sieve: map("SIEVE")?,
+            admission: map("ADMISSION")?,
             cache: map("CACHE")?,
             cache_keys: map("CACHE_KEYS")?,
             events: map("EVENTS")?,
             tap: map("TAP")?,
-            scene: map("SCENE")?,
+            test_inputs: map("TEST_INPUTS")?,
         })
     }
 
-    pub fn records(&self, tier: Tier) -> &Table<Record> {
-        match tier {
-            Tier::Established => &self.sources,
-            Tier::Probation => &self.probation,
+    pub fn control(&self) -> &Control {
+        &self.control[0]
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state[0]
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.control().generation.get()
+    }
+
+    /// The bank in use.
+    pub fn bank(&self) -> &Bank {
+        self.control().bank(self.generation())
+    }
+
+    /// Call after putting a ban in the map.
+    pub fn enforce_ban(&self, source: &SourceKey, until: Moment) {
+        let (bans, generation) = (&self.state().bans, self.generation());
+        bans.include(source.family(), source.prefix(), until);
+        if source.prefix() > 64 && !generation.has(Generation::FINE_IPV6) {
+            self.control().generation.publish(generation.flags() | Generation::FINE_IPV6, true);
         }
+        self.control().invalidate(source);
+    }
+
+    pub fn record_id(&self, key: &SourceKey) -> RecordId {
+        key.id(self.control().seed.get())
     }
 }
 
@@ -183,7 +168,11 @@ impl Maps {
 pub fn handle(ebpf: &Ebpf, name: &str) -> Result<MapData> {
     match ebpf.map(name) {
         Some(
-            Map::Array(map) | Map::ArrayOfMaps(map) | Map::LruHashMap(map) | Map::RingBuf(map),
+            Map::Array(map)
+            | Map::ArrayOfMaps(map)
+            | Map::HashMap(map)
+            | Map::LruHashMap(map)
+            | Map::RingBuf(map),
         ) => duplicate(map),
         _ => anyhow::bail!("the XDP object has no map {name}"),
     }

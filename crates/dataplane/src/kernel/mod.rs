@@ -1,6 +1,9 @@
 //! Owns the maps and programs. Nothing else in the daemon touches them.
 
-mod blocks;
+mod bans;
+mod counters;
+mod events;
+mod explain;
 mod filter;
 mod mapped;
 mod maps;
@@ -9,21 +12,31 @@ mod peers;
 mod pins;
 mod program;
 mod publish;
-mod read;
 mod rule_slots;
+mod scan;
 mod simulation;
+mod sizes;
+mod sources;
 pub mod sys;
 mod table;
+mod tables;
 mod tap;
 
 pub use ratelimit_common::outcome::{Outcome, Reason};
 
 pub use self::{
-    blocks::Block,
-    filter::{Filter, Options},
+    bans::Ban,
+    counters::Counter,
+    events::{Event, Events, Flood},
+    explain::{Explanation, RuleView, Tokens},
+    filter::Filter,
+    pins::LAYOUT,
     program::{Framing, Program},
-    publish::{LoadedLists, Prepared},
-    read::*,
+    publish::Prepared,
+    scan::{Scan, ScanRow, SourceRow},
     simulation::{Arrival, Judgement, Simulation},
+    sizes::Machine,
+    sources::{Reader, TableUse},
+    tables::{Block, LoadedLists},
     tap::{Sample, TapOptions, TapReader},
 };

@@ -9,10 +9,10 @@ use std::{
 use anyhow::{Context, Result};
 use ratelimit_api::paths::pin_name;
 
-/// Raise this with every change to a type in the working maps, or to their sizes. Three formats
+/// Raise this with every change to a type in the working maps, or to their sizes. Some formats
 /// carry over to every later layout and so cannot change without a migration: the rule names and
-/// counters in `totals`, `SourceKey`, and `BanRecord`.
-pub const LAYOUT: u32 = 3;
+/// counters in `totals`, `SourceKey`, `Slot` and `BanRecord`.
+pub const LAYOUT: u32 = 4;
 const WORKING: &str = "maps-";
 
 pub struct Pins {
@@ -25,12 +25,12 @@ pub struct Pins {
 /// The working maps of another layout or size.
 pub struct Predecessor {
     pub folder: PathBuf,
-    pub same_layout: bool,
+    pub layout: Option<u32>,
 }
 
 impl Pins {
-    pub fn open(root: &Path, max_sources: u32) -> Result<Self> {
-        let working = root.join(format!("{WORKING}{LAYOUT}-{max_sources}"));
+    pub fn open(root: &Path, max_sources: u32, online_cpus: u32) -> Result<Self> {
+        let working = root.join(format!("{WORKING}{LAYOUT}-{max_sources}-{online_cpus}"));
         let mut pins = Self { root: root.to_owned(), working, provisional: Vec::new() };
         for folder in [pins.totals(), pins.working.clone()] {
             if !folder.exists() {
@@ -59,7 +59,7 @@ impl Pins {
     pub fn predecessors(&self) -> Result<Vec<Predecessor>> {
         let folders = names_in(&self.root)?.into_iter().filter(|name| name.starts_with(WORKING));
         let all = folders.map(|name| Predecessor {
-            same_layout: name.starts_with(&format!("{WORKING}{LAYOUT}-")),
+            layout: name.split('-').nth(1).and_then(|number| number.parse().ok()),
             folder: self.root.join(name),
         });
         Ok(all.filter(|it| it.folder != self.working).collect())

@@ -31,12 +31,12 @@ impl Program {
         Ok(Self { ebpf, fd })
     }
 
-    /// Puts the feeder in front of a simulated filter.
-    pub(super) fn behind_feeder(self) -> Result<Feeder> {
+    /// Puts the batch runner in front of a simulated filter.
+    pub(super) fn behind_batch_runner(self) -> Result<BatchRunner> {
         let Self { mut ebpf, fd } = self;
         set_callee(&mut ebpf, Callee::Filter, &fd)?;
-        verify(&mut ebpf, Feeder::NAME)?;
-        Ok(Feeder(ebpf))
+        verify(&mut ebpf, BatchRunner::NAME)?;
+        Ok(BatchRunner(ebpf))
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -50,15 +50,15 @@ impl Program {
     }
 }
 
-pub(super) struct Feeder(Ebpf);
+pub(super) struct BatchRunner(Ebpf);
 
-impl Feeder {
-    const NAME: &str = "ratelimit_feed";
+impl BatchRunner {
+    const NAME: &str = "ratelimit_batch";
 
-    /// Has the waiting scenes judged, and returns how many there were.
+    /// Judges the waiting test inputs, and returns how many there were.
     pub fn run(&self) -> Result<usize> {
         let xdp: &Xdp = self.0.program(Self::NAME).context("no XDP program")?.try_into()?;
-        // The feeder overwrites the frame.
+        // The batch runner overwrites the frame.
         let data_in = Some(&[0; libc::ETH_HLEN as usize][..]);
         let run = xdp.test_run(TestRunOptions { data_in, ..TestRunOptions::new() });
         Ok(run.context("the kernel refused to run the program")?.return_value as usize)

@@ -1,194 +1,176 @@
 //! Puts a policy in force: all that can fail first, then one store that switches every packet.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use aya::maps::MapData;
 use aya_obj::generated::bpf_map_type;
 use ratelimit_common::{
-    meter::Cells,
-    outcome::{Counter, CounterId},
+    control::Control,
+    meter::{Cells, Unit},
     policy::{Generation, RuleSlot},
-    state::{RuleState, SourceKey, State, Tier},
+    state::{RecordId, RuleState, State},
 };
-use ratelimit_policy::model::{Lists, Policy};
+use ratelimit_policy::{clock, model::Policy};
 
 use super::{
-    Filter,
-    filter::random,
+    counters::Counters,
     mapped::Mapped,
-    maps::{create_inner, set_inner},
-    rule_slots::RuleNames,
+    maps::{Maps, create_inner, set_inner},
+    pins::Pins,
+    rule_slots::{RuleNames, RuleSlots},
     table::Table,
+    tables::{Block, LoadedLists, Tables, word_array},
 };
-use crate::{
-    compile,
-    compile::{Compiled, ListLayout, ListTables, Target},
-};
+use crate::compile::{self, Compiled, Digest, Target};
 
-const BPF_F_MMAPABLE: u32 = 1 << 10;
-/// Lets arrays of different lengths into one map of maps.
-const BPF_F_INNER_MAP: u32 = 1 << 12;
-
-/// The parts of a published policy that the bank only points to.
-pub(super) struct InForce {
-    pub names: RuleNames,
-    pub entries: MapData,
-    pub lists: Arc<LoadedLists>,
-}
-
-/// Lists in the kernel's memory, which no packet sees until a policy that has them is applied.
-pub struct LoadedLists {
-    pub(super) words: MapData,
-    layout: ListLayout,
-}
-
-impl LoadedLists {
-    /// The slow part of preparing a policy. It needs no filter, so it can run on another thread.
-    pub fn new(lists: &Lists) -> Result<Self> {
-        let ListTables { words, layout } = ListTables::compile(lists);
-        Ok(Self { words: word_array("lists", &words)?, layout })
-    }
+pub struct Publisher {
+    maps: Arc<Maps>,
+    control: Mapped<Control>,
+    state: Mapped<State>,
+    pub slots: RuleSlots,
+    /// By unit, once a limit has used a sliding window.
+    pub cells: [Option<Table<RecordId, Cells>>; 2],
+    /// `None` until this daemon has applied a policy.
+    in_force: Option<Tables>,
 }
 
 pub struct Prepared {
-    pub(super) compiled: Compiled,
-    pub(super) next: InForce,
+    compiled: Compiled,
+    tables: Tables,
 }
 
-impl Filter {
-    /// `None` keeps the lists that are loaded. Changes no verdict.
-    pub fn prepare(&mut self, policy: &Policy, lists: Option<&Lists>) -> Result<Prepared> {
-        self.prepare_loaded(policy, lists.map(LoadedLists::new).transpose()?.map(Arc::new))
+impl Prepared {
+    /// Like [`Filter::blocks_tcp`](super::Filter::blocks_tcp), once this policy is applied.
+    pub fn blocks_tcp(&self, client: SocketAddr, server: SocketAddr) -> Result<Option<Block>> {
+        self.tables.blocks_tcp(&self.compiled.bank, client, server)
+    }
+}
+
+impl Publisher {
+    pub fn new(maps: Arc<Maps>) -> Result<Self> {
+        Ok(Self {
+            control: Mapped::new(&maps.control_map)?,
+            state: Mapped::new(&maps.state_map)?,
+            slots: RuleSlots::new(&maps.names)?,
+            cells: [None, None],
+            in_force: None,
+            maps,
+        })
     }
 
-    pub fn prepare_loaded(
+    pub fn in_force(&self) -> Result<&Tables> {
+        self.in_force.as_ref().context("no policy is in force")
+    }
+
+    pub fn names(&self) -> RuleNames {
+        self.in_force.as_ref().map(|it| it.names.clone()).unwrap_or_default()
+    }
+
+    pub fn prepare(
         &mut self,
         policy: &Policy,
         lists: Option<Arc<LoadedLists>>,
+        pins: Option<&Pins>,
     ) -> Result<Prepared> {
         let lists = match lists {
             Some(lists) => lists,
-            None => self.in_force.as_ref().context("no lists are loaded")?.lists.clone(),
+            None => self.in_force()?.lists.clone(),
         };
-        let ids = self.slots.plan(policy, self.bank())?;
-        let target = Target {
-            tick: self.sizes.tick,
-            cpus: self.sizes.cpus,
-            max_sources: self.sizes.sources,
-        };
+        let (ids, machine) = (self.slots.plan(policy, self.maps.bank())?, self.maps.sizes.machine);
+        let target = Target { tick: machine.tick, cpus: machine.online_cpus };
         let compiled = compile::compile(policy, &ids, &lists.layout, target)?;
-        if compiled.uses_sliding_window && self.cells.is_none() {
-            self.cells =
-                Some([self.cells_for(Tier::Established)?, self.cells_for(Tier::Probation)?]);
+        for unit in [Unit::Packets, Unit::Bytes] {
+            if compiled.uses_sliding_window[unit as usize] && self.cells[unit as usize].is_none() {
+                self.cells[unit as usize] = Some(self.create_cells(unit, pins)?);
+            }
         }
-        let entries = word_array("entries", &compiled.words)?;
+        let (names, entries) =
+            (RuleNames::new(policy, &ids), word_array("entries", &compiled.words)?);
         Ok(Prepared {
             compiled,
-            next: InForce { names: RuleNames::new(policy, &ids), entries, lists },
+            tables: Tables { names, entries, lists, digest: Digest::of(policy) },
         })
     }
 
     /// An error means that the old policy is still in force.
-    pub fn apply(&mut self, Prepared { compiled, next }: Prepared) -> Result<()> {
-        let Compiled { mut bank, flags, own_ports, .. } = compiled;
-        let old_lists_slot = self.bank().lists_slot;
-        let new_lists =
-            self.in_force.as_ref().is_none_or(|it| !Arc::ptr_eq(&it.lists, &next.lists));
-        bank.entries_slot = self.bank().entries_slot.next_for_entries();
-        bank.lists_slot = if new_lists { old_lists_slot.next_for_lists() } else { old_lists_slot };
-        let tables = &self.maps.clone().tables;
-        if new_lists {
-            set_inner(tables, bank.lists_slot.0, Some(&next.lists.words))?;
+    pub fn apply(
+        &mut self,
+        Prepared { compiled, tables }: Prepared,
+        counters: &Counters,
+    ) -> Result<()> {
+        let (maps, Compiled { mut bank, mut flags, own_ports, .. }) = (self.maps.clone(), compiled);
+        let old_lists_slot = maps.bank().lists_slot;
+        let same_lists = self.in_force.as_ref().filter(|it| Arc::ptr_eq(&it.lists, &tables.lists));
+        let changed = same_lists.and_then(|earlier| tables.digest.changes_since(&earlier.digest));
+        let has_new_lists = same_lists.is_none();
+        bank.entries_slot = maps.bank().entries_slot.next_for_entries();
+        bank.lists_slot =
+            if has_new_lists { old_lists_slot.next_for_lists() } else { old_lists_slot };
+        if has_new_lists {
+            set_inner(&maps.tables, bank.lists_slot.0, Some(&tables.lists.words))?;
         }
-        // This also waits out every packet that is still reading the spare bank.
-        set_inner(tables, bank.entries_slot.0, Some(&next.entries))?;
+        // This also waits for every packet that is still reading the spare bank.
+        set_inner(&maps.tables, bank.entries_slot.0, Some(&tables.entries))?;
 
-        for (id, name) in next.names.iter() {
+        for (id, name) in tables.names.iter() {
             if !self.slots.is_taken_by(id) {
-                self.clear_slot(id.slot())?;
+                self.clear_slot(id.slot(), counters)?;
                 self.slots.give(id, name);
             }
         }
-        let current = self.control().generation.get();
+        let (control, current) = (maps.control(), maps.generation());
         let spare = 1 - current.bank();
         self.control.write(|control| &control[0].banks[spare], &*bank);
-        let tap = current.0 & if self.in_force.is_some() { Generation::TAP } else { 0 };
-        if self.control().own_ports.get() != own_ports {
-            self.doubt_peers();
-            self.control().own_ports.set(own_ports);
+        if control.own_ports.get() != own_ports {
+            maps.state().peers.mark_incomplete(super::sys::random());
+            control.own_ports.set(own_ports);
         }
-        self.publish(flags | tap | spare as u64);
+        if self.in_force.is_some() {
+            flags |= current.flags() & Generation::TAP;
+        }
+        // A ban outlives the rule that made it.
+        if maps.state().bans.splits_ipv6_networks(clock::now()) {
+            flags |= Generation::FINE_IPV6;
+        }
+        let changed = changed.filter(|_| flags == current.flags() & !Generation::SECOND_BANK);
+        control.generation.publish(flags | spare as u32, changed.is_none());
+        changed.into_iter().flatten().for_each(|group| control.changes.invalidate(group));
 
-        let in_force = self.in_force.insert(next);
-        if new_lists && old_lists_slot.is_for_lists() {
+        let in_force = self.in_force.insert(tables);
+        if has_new_lists && old_lists_slot.is_for_lists() {
             // The old lists can go once no packet is left that started under them.
-            set_inner(tables, bank.entries_slot.0, Some(&in_force.entries))
-                .and_then(|()| set_inner(tables, old_lists_slot.0, None))
+            set_inner(&maps.tables, bank.entries_slot.0, Some(&in_force.entries))
+                .and_then(|()| set_inner(&maps.tables, old_lists_slot.0, None))
                 .unwrap_or_else(|cause| tracing::warn!("cannot free the old lists: {cause:#}"));
         }
         Ok(())
     }
 
-    /// Voids every cached verdict, and changes the flags that are in force.
-    pub(super) fn republish(&self, change: impl FnOnce(u64) -> u64) {
-        self.publish(change(self.control().generation.get().0 & Generation::FLAGS));
-    }
-
-    fn publish(&self, flags: u64) {
-        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        self.control().generation.set(Generation(random() & !Generation::FLAGS | flags));
-    }
-
     /// Makes way for a new rule, without losing what the last one counted.
-    fn clear_slot(&mut self, slot: RuleSlot) -> Result<()> {
+    fn clear_slot(&mut self, slot: RuleSlot, counters: &Counters) -> Result<()> {
+        // The last rule's records stay in the table until they are evicted.
+        let records = self.maps.state().rule(slot).records.get();
         let at = std::mem::offset_of!(State, rules) + usize::from(slot.0) * size_of::<RuleState>();
         self.state.write_bytes(at, &[0; size_of::<RuleState>()]);
-        if !self.slots.was_ever_given(slot) {
-            return Ok(());
-        }
-        for map in self.counters.values() {
-            let counters = Mapped::<Counter>::new(map)?;
-            for (from, to) in CounterId::of_rule(slot).zip(CounterId::of_rule(RuleSlot::RETIRED)) {
-                for cpu in 0..self.sizes.cpus {
-                    let [from, to] = [from, to].map(|id| &counters[id.on_cpu(cpu) as usize]);
-                    for (from, to) in [(&from.packets, &to.packets), (&from.bytes, &to.bytes)] {
-                        to.add(from.get());
-                        from.set(0);
-                    }
-                }
-            }
-        }
-        Ok(())
+        self.maps.state().rule(slot).records.set(records);
+        if self.slots.was_ever_given(slot) { counters.retire(slot) } else { Ok(()) }
     }
 
-    /// Sliding windows need as much memory again, so their maps are made only on demand.
-    fn cells_for(&self, tier: Tier) -> Result<Table<Cells>> {
-        let pin = self.pins().map(|pins| pins.map(&format!("CELLS_{}", tier as u32)));
+    /// A sliding window needs as much memory again, so its map is made only on demand.
+    fn create_cells(&self, unit: Unit, pins: Option<&Pins>) -> Result<Table<RecordId, Cells>> {
+        let pin = pins.map(|pins| pins.map(&format!("CELLS_{}", unit as u32)));
         let map = match &pin {
             Some(pin) if pin.exists() => MapData::from_pin(pin)?,
             _ => {
-                let (kind, len) = (bpf_map_type::BPF_MAP_TYPE_LRU_HASH, self.sizes.of(tier));
-                let map = create_inner(
-                    "cells",
-                    kind,
-                    (size_of::<SourceKey>(), size_of::<Cells>()),
-                    len,
-                    0,
-                )?;
+                let (kind, sizes) =
+                    (bpf_map_type::BPF_MAP_TYPE_HASH, (size_of::<RecordId>(), size_of::<Cells>()));
+                let map = create_inner("cells", kind, sizes, self.maps.sizes.cells(), 0)?;
                 pin.map(|pin| map.pin(pin)).transpose()?;
                 map
             }
         };
-        set_inner(&self.maps.cells, tier as u32, Some(&map))?;
+        set_inner(&self.maps.cells, unit as u32, Some(&map))?;
         Table::new(map)
     }
-}
-
-fn word_array(name: &str, words: &[u64]) -> Result<MapData> {
-    let (kind, flags) = (bpf_map_type::BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE | BPF_F_INNER_MAP);
-    let len = words.len().try_into().context("the lists are too large")?;
-    let map = create_inner(name, kind, (size_of::<u32>(), size_of::<u64>()), len, flags)?;
-    Mapped::<u64>::new(&map)?.write_bytes(0, bytemuck::cast_slice(words));
-    Ok(map)
 }

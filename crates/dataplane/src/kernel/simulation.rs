@@ -1,21 +1,21 @@
-//! The real program, attached to nothing, on a clock that the caller sets.
+//! The real program, attached to nothing, on a clock and CPUs that the caller chooses.
 
-use std::mem::offset_of;
+use std::{mem::offset_of, time::Duration};
 
 use anyhow::{Result, ensure};
-use ratelimit_common::{outcome::Outcome, policy::RuleSlot, settings::Scene};
+use ratelimit_common::{outcome::Outcome, policy::RuleSlot, settings::TestInput, time::Tick};
 use ratelimit_policy::{
-    clock::Moment,
+    clock::{Moment, nanos},
     model::{Lists, Policy},
 };
 
-use super::{Filter, Framing, Options, mapped::Mapped, program::Feeder};
+use super::{Filter, Framing, Machine, mapped::Mapped, program::BatchRunner};
 
 pub struct Simulation {
     /// Its counters and sources tell what became of the packets.
     pub filter: Filter,
-    feeder: Feeder,
-    scenes: Mapped<Scene>,
+    runner: BatchRunner,
+    inputs: Mapped<TestInput>,
     /// Positions in the policy's rules, by slot.
     positions: Vec<Option<usize>>,
 }
@@ -36,25 +36,30 @@ pub struct Arrival<'a> {
     pub frame_len: u32,
     /// Never earlier than the last, and some seconds after zero, as on a host that has booted.
     pub at: Moment,
+    pub cpu: u32,
     /// What a socket lookup would say.
     pub own_connection: bool,
 }
 
 impl Simulation {
+    /// One CPU, and the finest tick that Linux has.
+    pub const MACHINE: Machine =
+        Machine { possible_cpus: 1, online_cpus: 1, tick: Duration::from_millis(1) };
+
     /// It has no policy yet.
-    pub fn new(max_sources: u32) -> Result<Self> {
-        let mut filter = Filter::open(None, Options { max_sources, simulated: true })?;
-        let feeder = filter.load("replay", Framing::Ethernet)?.behind_feeder()?;
-        let (scenes, positions) =
-            (Mapped::new(&filter.maps.scene)?, vec![None; RuleSlot::COUNT.into()]);
-        Ok(Self { filter, feeder, scenes, positions })
+    pub fn new(max_sources: u32, machine: Machine) -> Result<Self> {
+        let mut filter = Filter::simulated(max_sources, machine)?;
+        let runner = filter.load("replay", Framing::Ethernet)?.behind_batch_runner()?;
+        let (inputs, positions) =
+            (Mapped::new(&filter.maps.test_inputs)?, vec![None; RuleSlot::COUNT.into()]);
+        Ok(Self { filter, runner, inputs, positions })
     }
 
     /// `None` keeps the lists that are loaded.
     pub fn apply(&mut self, policy: &Policy, lists: Option<&Lists>) -> Result<()> {
         let prepared = self.filter.prepare(policy, lists)?;
         self.filter.apply(prepared)?;
-        let names = self.filter.names();
+        let names = self.filter.publisher.names();
         for (slot, position) in (0..).map(RuleSlot).zip(&mut self.positions) {
             let name = names.in_slot(slot);
             *position = name.and_then(|name| policy.rules.iter().position(|it| it.name == name));
@@ -65,11 +70,11 @@ impl Simulation {
     /// Judges the packets in their order.
     pub fn judge(&mut self, arrivals: &[Arrival]) -> Result<Vec<Judgement>> {
         let mut judgements = Vec::with_capacity(arrivals.len());
-        for batch in arrivals.chunks(Scene::BATCH as usize) {
+        for batch in arrivals.chunks(TestInput::BATCH as usize) {
             self.queue(batch)?;
-            ensure!(self.feeder.run()? == batch.len(), "the kernel refused a frame");
-            judgements.extend(self.scenes[1..=batch.len()].iter().map(|scene| {
-                let counter = scene.counter.get();
+            ensure!(self.runner.run()? == batch.len(), "the kernel refused a frame");
+            judgements.extend(self.inputs[1..=batch.len()].iter().map(|input| {
+                let counter = input.counter.get();
                 let rule = self.positions[usize::from(counter.rule().0)];
                 Judgement { rule, outcome: counter.outcome() }
             }));
@@ -78,17 +83,24 @@ impl Simulation {
     }
 
     fn queue(&mut self, batch: &[Arrival]) -> Result<()> {
+        let machine = self.filter.maps.sizes.machine;
         for (place, arrival) in (1..).zip(batch) {
-            ensure!(arrival.frame.len() <= Scene::LONGEST_HEAD, "a frame's headers are too long");
-            let head = place * size_of::<Scene>() + offset_of!(Scene, head);
-            self.scenes.write_bytes(head, arrival.frame);
-            let scene = &self.scenes[place];
-            scene.head_len.set(arrival.frame.len() as u16);
-            scene.now.set(arrival.at);
-            scene.frame_len.set(arrival.frame_len);
-            scene.own_connection.set(arrival.own_connection.into());
+            ensure!(arrival.cpu < machine.possible_cpus, "there is no CPU {}", arrival.cpu);
+            ensure!(
+                arrival.frame.len() <= TestInput::LONGEST_HEAD,
+                "a frame's headers are too long"
+            );
+            let head = place * size_of::<TestInput>() + offset_of!(TestInput, head);
+            self.inputs.write_bytes(head, arrival.frame);
+            let input = &self.inputs[place];
+            input.head_len.set(arrival.frame.len() as u16);
+            input.now.set(arrival.at);
+            input.tick.set(Tick(arrival.at.0 / nanos(machine.tick)));
+            input.cpu.set(arrival.cpu);
+            input.frame_len.set(arrival.frame_len);
+            input.own_connection.set(arrival.own_connection.into());
         }
-        if let Some(end) = self.scenes.get(1 + batch.len()) {
+        if let Some(end) = self.inputs.get(1 + batch.len()) {
             end.head_len.set(0);
         }
         Ok(())

@@ -155,3 +155,8 @@ fn on_path(command: bpf_cmd, path: &Path, object: u32) -> io::Result<i32> {
     // SAFETY: the kernel only reads `path`, which outlives the call.
     unsafe { bpf(command, fill) }.0
 }
+
+/// Not to be guessed from outside: std seeds its hashers from the kernel's random source.
+pub fn random() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}

@@ -1,54 +1,57 @@
-//! A hash map whose keys are sources.
+//! A hash map whose values cannot be `Copy`, as aya wants them.
 
 use std::{marker::PhantomData, os::fd::AsFd, ptr};
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
-use bytemuck::Zeroable;
-use ratelimit_common::state::SourceKey;
+use bytemuck::{Pod, Zeroable};
 
 use super::{
-    maps::OTHER_LAYOUT,
+    mapped::OTHER_LAYOUT,
     sys::{self, ElementCommand},
 };
 
 const BATCH: usize = 2048;
 
 /// `V` is one of the map types of `ratelimit_common`, for which any bytes are valid.
-pub struct Table<V> {
+pub struct Table<K, V> {
     map: MapData,
-    value: PhantomData<fn() -> V>,
+    types: PhantomData<fn() -> (K, V)>,
 }
 
-impl<V: Zeroable> Table<V> {
+impl<K: Pod, V: Zeroable> Table<K, V> {
     pub fn new(map: MapData) -> Result<Self> {
         let value_size = map.info()?.value_size() as usize;
-        ensure!(value_size == size_of::<V>() && has_source_keys(&map)?, OTHER_LAYOUT);
-        Ok(Self { map, value: PhantomData })
+        ensure!(value_size == size_of::<V>() && has_keys::<K>(&map)?, OTHER_LAYOUT);
+        Ok(Self { map, types: PhantomData })
     }
 
-    pub fn get(&self, key: &SourceKey) -> Result<Option<V>> {
+    pub fn get(&self, key: &K) -> Result<Option<V>> {
         let mut value = V::zeroed();
         Ok(self.element(ElementCommand::Lookup, key, &raw mut value)?.then_some(value))
     }
 
     /// Leaves an element that exists as it is, and then returns `false`.
-    pub fn insert(&self, key: &SourceKey, value: &V) -> Result<bool> {
+    pub fn insert(&self, key: &K, value: &V) -> Result<bool> {
         self.element(ElementCommand::Insert, key, ptr::from_ref(value).cast_mut())
     }
 
-    pub fn remove(&self, key: &SourceKey) -> Result<bool> {
+    pub fn replace(&self, key: &K, value: &V) -> Result<()> {
+        self.element(ElementCommand::Replace, key, ptr::from_ref(value).cast_mut()).map(drop)
+    }
+
+    pub fn remove(&self, key: &K) -> Result<bool> {
         self.element(ElementCommand::Delete, key, ptr::null_mut())
     }
 
-    pub fn scan(&self, mut visit: impl FnMut(&SourceKey, &V) -> Result<()>) -> Result<()> {
+    pub fn scan(&self, mut visit: impl FnMut(&K, &V) -> Result<()>) -> Result<()> {
         scan(&self.map, |key, bytes| {
             // SAFETY: `new` has checked that the bytes are a `V`.
             visit(key, &unsafe { bytes.as_ptr().cast::<V>().read_unaligned() })
         })
     }
 
-    fn element(&self, command: ElementCommand, key: &SourceKey, value: *mut V) -> Result<bool> {
+    fn element(&self, command: ElementCommand, key: &K, value: *mut V) -> Result<bool> {
         let (map, key) = (self.map.fd().as_fd(), ptr::from_ref(key).cast());
         // SAFETY: `new` has checked the sizes of key and value.
         unsafe { sys::element(command, map, key, value.cast()) }.context("cannot use a BPF map")
@@ -56,10 +59,10 @@ impl<V: Zeroable> Table<V> {
 }
 
 /// Visits every key with the bytes of its value, whatever their layout.
-pub fn scan(map: &MapData, mut visit: impl FnMut(&SourceKey, &[u8]) -> Result<()>) -> Result<()> {
-    ensure!(has_source_keys(map)?, OTHER_LAYOUT);
+pub fn scan<K: Pod>(map: &MapData, mut visit: impl FnMut(&K, &[u8]) -> Result<()>) -> Result<()> {
+    ensure!(has_keys::<K>(map)?, OTHER_LAYOUT);
     let value_size = map.info()?.value_size() as usize;
-    let (mut keys, mut values) = (vec![SourceKey::zeroed(); BATCH], vec![0u8; BATCH * value_size]);
+    let (mut keys, mut values) = (vec![K::zeroed(); BATCH], vec![0u8; BATCH * value_size]);
     let (map, mut cursor, mut more) = (map.fd().as_fd(), 0, true);
     while more {
         let read;
@@ -75,6 +78,6 @@ pub fn scan(map: &MapData, mut visit: impl FnMut(&SourceKey, &[u8]) -> Result<()
     Ok(())
 }
 
-fn has_source_keys(map: &MapData) -> Result<bool> {
-    Ok(map.info()?.key_size() as usize == size_of::<SourceKey>())
+fn has_keys<K>(map: &MapData) -> Result<bool> {
+    Ok(map.info()?.key_size() as usize == size_of::<K>())
 }

@@ -28,8 +28,6 @@ impl Activity {
 
     pub fn new(mut scan: Scan, taken: Instant, earlier: Option<&Self>) -> Self {
         scan.rows.sort_unstable_by_key(ScanRow::order);
-        // A source that leaves probation during the scan is in both tables.
-        scan.rows.dedup_by_key(|row| row.order());
         let rates = earlier.map(|earlier| {
             let seconds = (taken - earlier.taken).as_secs_f32();
             let mut before = earlier.scan.rows.iter().peekable();

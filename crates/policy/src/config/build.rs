@@ -7,7 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ratelimit_common::policy::MAX_RULES;
+use ipnet::{IpNet, Ipv6Net};
+use ratelimit_common::{
+    address::Nat64Prefix,
+    policy::{MAX_NAT64_PREFIXES, MAX_RULES},
+};
 use toml::Spanned;
 
 use super::{
@@ -19,7 +23,7 @@ use super::{
 use crate::{
     clock::Moment,
     model::{MAX_ENTRIES, Override},
-    value::{Rate, RuleName, quoted},
+    value::{Rate, RuleName, Source, quoted},
 };
 
 const MAX_INTERFACES: usize = 256;
@@ -51,6 +55,7 @@ pub fn config(file: raw::File, path: Option<&Path>, flags: &Flags) -> Checked<Co
         max_sources: file.max_sources.as_ref().map_or(Ok(DEFAULT_MAX_SOURCES), max_sources)?,
         dry_run: flags.dry_run || file.dry_run,
         exempt_own_connections: file.exempt_own_connections.unwrap_or(true),
+        nat64_prefixes: nat64_prefixes(&file.nat64_prefixes)?,
         rules: rules(&file, &inherited, flags)?,
         overrides: Vec::new(),
         allow: list(&file.allow),
@@ -111,6 +116,20 @@ fn metrics(address: &Spanned<String>) -> Checked<SocketAddr> {
 
 fn max_sources(count: &Spanned<i64>) -> Checked<u32> {
     rule::number("max_sources", count, 1024..=1 << 24)
+}
+
+fn nat64_prefixes(prefixes: &[Spanned<Source>]) -> Checked<Vec<Ipv6Net>> {
+    if let Some(extra) = prefixes.get(MAX_NAT64_PREFIXES) {
+        return Err(Problem::at(
+            extra,
+            format!("there are more than {MAX_NAT64_PREFIXES} NAT64 prefixes"),
+        ));
+    }
+    let check = |prefix: &Spanned<Source>| match prefix.get_ref().net() {
+        IpNet::V6(network) if Nat64Prefix::LENGTHS.contains(&network.prefix_len()) => Ok(network),
+        _ => Err(Problem::at(prefix, "a NAT64 prefix is an IPv6 /32, /40, /48, /56, /64 or /96")),
+    };
+    prefixes.iter().map(check).collect()
 }
 
 fn rules(file: &raw::File, inherited: &Inherited, flags: &Flags) -> Checked<Vec<RuleConfig>> {

@@ -52,6 +52,7 @@ pub struct Config {
     pub max_sources: u32,
     pub dry_run: bool,
     pub exempt_own_connections: bool,
+    pub nat64_prefixes: Vec<ipnet::Ipv6Net>,
     /// In the order in which they are tried. The last is `default`.
     pub rules: Vec<RuleConfig>,
     pub overrides: Vec<Override>,

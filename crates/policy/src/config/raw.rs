@@ -33,6 +33,7 @@ pub struct File {
     pub dry_run: bool,
     pub exempt_own_connections: Option<bool>,
     pub geo_files: Vec<PathBuf>,
+    pub nat64_prefixes: Vec<Spanned<Source>>,
     pub default: Key<Rule>,
     pub rule: Vec<Spanned<Rule>>,
     pub r#override: Vec<Spanned<Override>>,

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr, ops::RangeInclusive, time::Duration};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv6Net};
 use serde::{Deserialize, Serialize};
 
 use super::Limit;
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The part of the policy that a command can change. It is compiled anew for every change.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     /// In order of decision. The last is always `default`, which matches everything; without a
     /// rate, bandwidth, network or total it passes all sources that have no override.
@@ -25,6 +25,10 @@ pub struct Policy {
     pub own_ports: Option<RangeInclusive<u16>>,
     /// Never banned.
     pub gateways: Vec<IpAddr>,
+    /// The far ends of the host's tunnels. Their packets are judged by the packet inside.
+    pub tunnel_peers: Vec<IpAddr>,
+    /// Besides `64:ff9b::/96`.
+    pub nat64_prefixes: Vec<Ipv6Net>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -39,6 +39,8 @@ impl Inputs<'_> {
             own_ports: (self.config.exempt_own_connections)
                 .then(|| self.host.ephemeral_ports.clone()),
             gateways: self.host.gateways.clone(),
+            tunnel_peers: Vec::new(),
+            nat64_prefixes: self.config.nat64_prefixes.clone(),
         }
     }
 

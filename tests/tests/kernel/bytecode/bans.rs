@@ -4,7 +4,7 @@ use ratelimit_dataplane::kernel::{Outcome, Reason};
 use ratelimit_policy::model::Access;
 use ratelimit_tests::{Packet, TcpFlags};
 
-use super::rig::{GATEWAYS, OVER_RATE, Rig, SECOND, tcp, udp};
+use super::rig::{GATEWAYS, MILLISECOND, OVER_RATE, Rig, SECOND, Sent, tcp, udp};
 
 const BANNED: Outcome = Outcome::Dropped(Reason::Banned);
 const SIP: &str = "
@@ -56,7 +56,7 @@ fn the_last_strike_bans_on_every_port_for_exactly_its_time() {
 fn strikes_that_are_spread_out_ban_nobody() {
     let (mut rig, source) = (Rig::new(SIP), "203.0.113.7");
     rig.stream(&sip(source), 100, 10 * SECOND / 4 + 1);
-    assert_eq!(rig.simulation.filter.bans().unwrap(), []);
+    assert_eq!(rig.simulation.filter.bans().all().unwrap(), []);
 }
 
 #[test]
@@ -118,5 +118,48 @@ fn a_ban_outlasts_reloads_that_ban_by_other_prefixes() {
         rig.passes(&sip(&format!("10.{prefix}.0.1")), 50);
         assert_eq!(rig.outcome(&web(&format!("10.{prefix}.0.2"))), BANNED, "/{prefix}");
         assert_eq!(rig.outcome(&web("198.51.100.7")), BANNED, "after /{prefix}");
+    }
+}
+
+#[test]
+fn a_ban_that_has_ended_stays_over_when_the_ticks_wrap() {
+    let (mut rig, source) = (Rig::new(SIP), "203.0.113.7");
+    for bits in [16, 32] {
+        rig.passes(&sip(source), 50);
+        assert_eq!(rig.outcome(&web(source)), BANNED);
+        rig.now += (MILLISECOND << bits).next_multiple_of(MILLISECOND << 19);
+        assert_eq!(rig.outcome(&web(source)), Outcome::Passed, "after 2^{bits} ticks");
+    }
+}
+
+#[test]
+fn drops_in_the_cache_count_towards_a_ban() {
+    let config = SIP.replace("after = 5,", "after = 3200,");
+    // On one CPU to the packet, and otherwise up to a thirty-second late for each further one.
+    for (cpus, latest) in [(1, 3200), (4, 3500)] {
+        let (mut rig, frame) = (Rig::new(&config), sip("203.0.113.7").frame().unwrap());
+        let start = rig.now;
+        let sent = Vec::from_iter((0..4000).map(|nth| Sent {
+            frame: &frame,
+            at: start + nth * MILLISECOND,
+            cpu: nth as u32 % cpus,
+        }));
+        let drops = rig.judge_all(&sent).into_iter().filter(|it| *it == OVER_RATE).count();
+        assert!((3200..=latest).contains(&drops), "banned after {drops} on {cpus} CPUs");
+    }
+}
+
+#[test]
+fn a_ban_ends_leases_and_cached_passes_on_other_cpus_at_once() {
+    for per in [32, 16] {
+        let mut rig = Rig::new(&format!(
+            "{SIP}per = {{ ipv4 = {per} }}\n[[rule]]\nname = 'web'\nports = [443]\nrate = '100k/s'"
+        ));
+        let elsewhere = [web("198.51.100.7"), udp("198.51.100.7")];
+        assert_eq!(elsewhere.each_ref().map(|it| rig.passes(it, 10)), [10; 2]);
+        rig.cpu = 1;
+        rig.passes(&sip("198.51.100.7"), 7);
+        rig.cpu = 0;
+        assert_eq!(elsewhere.map(|it| rig.outcome(&it)), [BANNED; 2]);
     }
 }

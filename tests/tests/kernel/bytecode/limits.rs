@@ -127,7 +127,7 @@ fn every_drop_is_in_its_sources_row() {
 #[test]
 fn cached_verdicts_end_on_time_when_the_ticks_wrap() {
     let mut rig = Rig::new("[default]\nrate = '10/s'\nburst = 1");
-    let turn = 1_000_001 << 32;
+    let turn = MILLISECOND << 32;
     for (host, early) in [1, 50, 99, 100, 1500].into_iter().enumerate() {
         rig.now = rig.now.next_multiple_of(turn) - early * MILLISECOND;
         let packet = udp(&format!("203.0.113.{host}"));

@@ -4,10 +4,13 @@ mod algorithms;
 mod bans;
 mod batches;
 mod chart;
+mod encapsulation;
+mod eviction;
+mod flooders;
 mod headers;
-mod instalments;
 mod limits;
 mod model;
+mod promise;
 #[path = "../../../../crates/common/tests/meters/reference.rs"]
 mod reference;
 mod rig;

@@ -1,9 +1,9 @@
 //! A simulation with a clock, set up from the text of a configuration.
 
-use std::{net::IpAddr, path::Path};
+use std::{net::IpAddr, path::Path, time::Duration};
 
 pub use ratelimit_common::time::{MILLISECOND, SECOND};
-use ratelimit_dataplane::kernel::{Arrival, Outcome, Reason, Simulation, SourceRow};
+use ratelimit_dataplane::kernel::{Arrival, Machine, Outcome, Reason, Simulation, SourceRow};
 use ratelimit_policy::{
     clock::Moment,
     config::{Config, Flags},
@@ -18,27 +18,62 @@ use ratelimit_tests::{Addresses, Family, Packet, TcpFlags, ip};
 
 pub const GATEWAYS: [&str; 2] = ["203.0.113.1", "2001:db8:0:1::fe"];
 pub const OVER_RATE: Outcome = Outcome::Dropped(Reason::Rate);
-/// A moment at which both a second and a simulated tick of 1,000,001 ns start.
-pub const ALIGNED: u64 = 1_000_001 * SECOND;
+/// A moment at which a second, a tick and a step of any sliding window in these tests start.
+pub const ALIGNED: u64 = 1_008_000 * SECOND;
 /// Readers hide what has ended by the real clock, so the fake one starts after any real uptime.
 const START: u64 = 500 * ALIGNED + 10 * SECOND;
-/// A test run takes about a page; the scene tells the program the whole length.
+/// A test run takes about a page; the test input tells the program the whole length.
 const HEADERS: usize = 3000;
 
 pub struct Rig {
     pub simulation: Simulation,
     pub policy: Policy,
     pub now: u64,
+    pub cpu: u32,
     /// What the socket lookup answers.
     pub own_connection: bool,
 }
 
+pub struct Sent<'a> {
+    pub frame: &'a [u8],
+    pub at: u64,
+    pub cpu: u32,
+}
+
+/// Sends from one new IPv4 address after the other.
+pub struct Forger {
+    frame: Vec<u8>,
+    first: u32,
+    /// How often each address is used.
+    times: u32,
+    sent: u32,
+}
+
+impl Forger {
+    pub fn new(port: u16, times: u32) -> Self {
+        Self {
+            frame: udp("20.0.0.0").ports(9, port).frame().unwrap(),
+            first: 20 << 24,
+            times,
+            sent: 0,
+        }
+    }
+
+    pub fn in_network(self, first_byte: u8) -> Self {
+        Self { first: u32::from(first_byte) << 24, ..self }
+    }
+}
+
 impl Rig {
     pub fn new(config: &str) -> Self {
+        Self::on(4096, machine(4, MILLISECOND), config)
+    }
+
+    pub fn on(max_sources: u32, machine: Machine, config: &str) -> Self {
         let (policy, lists) = assemble(&parse(config).unwrap());
-        let mut simulation = Simulation::new(4096).unwrap();
+        let mut simulation = Simulation::new(max_sources, machine).unwrap();
         simulation.apply(&policy, Some(&lists)).unwrap();
-        Self { simulation, policy, now: START, own_connection: false }
+        Self { simulation, policy, now: START, cpu: 0, own_connection: false }
     }
 
     pub fn reload(&mut self, config: &str) {
@@ -71,9 +106,55 @@ impl Rig {
             frame: &frame[..frame.len().min(HEADERS)],
             frame_len: frame.len() as u32,
             at: Moment(self.now),
+            cpu: self.cpu,
             own_connection: self.own_connection,
         };
         self.simulation.judge(&[arrival]).unwrap()[0].outcome
+    }
+
+    /// Leaves the clock at the last packet's time.
+    pub fn judge_all(&mut self, packets: &[Sent]) -> Vec<Outcome> {
+        let arrivals = packets.iter().map(|&Sent { frame, at, cpu }| {
+            self.now = at;
+            Arrival {
+                frame,
+                frame_len: frame.len() as u32,
+                at: Moment(at),
+                cpu,
+                own_connection: false,
+            }
+        });
+        let arrivals = Vec::from_iter(arrivals);
+        self.simulation.judge(&arrivals).unwrap().into_iter().map(|it| it.outcome).collect()
+    }
+
+    /// Sends the frames `gap` apart, and returns how many passed.
+    pub fn passes_of<'a>(
+        &mut self,
+        frames: impl IntoIterator<Item = &'a Vec<u8>>,
+        gap: u64,
+    ) -> u64 {
+        let (start, cpu) = (self.now, self.cpu);
+        let sent = (1..).zip(frames).map(|(nth, frame)| Sent { frame, at: start + nth * gap, cpu });
+        self.judge_all(&Vec::from_iter(sent))
+            .into_iter()
+            .filter(|it| *it == Outcome::Passed)
+            .count() as u64
+    }
+
+    /// Sends the forger's next packets `gap` apart, and returns how many passed.
+    pub fn forge(&mut self, forger: &mut Forger, packets: u64, gap: u64) -> u64 {
+        let mut frames = vec![forger.frame.clone(); 4000];
+        let batch = |sent: u64| {
+            let frames = &mut frames[..(packets - sent).min(4000) as usize];
+            for frame in &mut *frames {
+                frame[26..30]
+                    .copy_from_slice(&(forger.first + forger.sent / forger.times).to_be_bytes());
+                forger.sent += 1;
+            }
+            self.passes_of(&*frames, gap)
+        };
+        (0..packets).step_by(4000).map(batch).sum()
     }
 
     pub fn outcome(&mut self, packet: &Packet) -> Outcome {
@@ -108,6 +189,10 @@ impl Rig {
         let counters = counters.filter(|it| wanted(it.rule.as_deref(), it.outcome));
         counters.fold((0, 0), |(packets, bytes), it| (packets + it.packets, bytes + it.bytes))
     }
+}
+
+pub fn machine(cpus: u32, tick: u64) -> Machine {
+    Machine { possible_cpus: cpus, online_cpus: cpus, tick: Duration::from_nanos(tick) }
 }
 
 pub fn parse(config: &str) -> anyhow::Result<Config> {

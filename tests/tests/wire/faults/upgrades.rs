@@ -4,9 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use aya::maps::{HashMap, Map, MapData};
+use aya::maps::MapData;
 use aya_obj::generated::bpf_map_type::{BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_LRU_HASH};
-use ratelimit_common::state::{Record, SourceKey};
 use ratelimit_tests::{Daemon, Flood, Process, Signal, Sources, Testbed, eventually};
 
 use super::listed;
@@ -14,8 +13,6 @@ use super::siege::{BANNED, POLICY, Siege, served};
 
 const PINS: &str = "/sys/fs/bpf/ratelimit/default";
 const KNOWN: u32 = 500;
-
-type Key = [u8; size_of::<SourceKey>()];
 
 /// With this budget, only who is known gets in.
 fn policy(max_sources: u32) -> String {
@@ -85,15 +82,15 @@ fn another_map_layout() {
     survives(1, |bed, mut daemon| {
         assert!(daemon.end(Signal::SIGUSR2).success());
         let folder = working_folders(bed).remove(0);
-        bed.server.run(|| give_older_layout(&folder)).unwrap();
+        bed.server.run(|| give_other_layout(&folder)).unwrap();
         bed.start_with_config(&policy(262_144))
     });
 }
 
-/// Leaves the pins as another build would have: smaller records whose bytes mean something else,
-/// a map of another shape, one that is missing and one that is unknown. The program that runs
-/// keeps the maps that it has.
-fn give_older_layout(folder: &Path) -> anyhow::Result<()> {
+/// Leaves the pins as another build would have: records whose bytes mean something else, a map of
+/// another shape, one that is missing and one that is unknown. The program that runs keeps the maps
+/// that it has.
+fn give_other_layout(folder: &Path) -> anyhow::Result<()> {
     let replace = |name: &str, kind, key_size: usize, value_size| -> anyhow::Result<MapData> {
         let shape = aya_obj::Map::new_from_params(kind, key_size as u32, value_size, 4096, 0);
         let map = MapData::create(shape, name, None)?;
@@ -101,18 +98,10 @@ fn give_older_layout(folder: &Path) -> anyhow::Result<()> {
         map.pin(folder.join(name))?;
         Ok(map)
     };
-    for name in ["SOURCES", "PROBATION"] {
-        let records = Map::LruHashMap(MapData::from_pin(folder.join(name))?);
-        let records = HashMap::<_, Key, [u8; size_of::<Record>()]>::try_from(records)?;
-        let older = replace(name, BPF_MAP_TYPE_LRU_HASH as u32, size_of::<Key>(), 16)?;
-        let mut older = HashMap::<_, Key, [u8; 16]>::try_from(Map::LruHashMap(older))?;
-        for key in records.keys() {
-            older.insert(key?, [0x7f; 16], 0)?;
-        }
-    }
+    replace("RECORDS", BPF_MAP_TYPE_LRU_HASH as u32, 12, 16)?;
     for name in ["CONTROL", "STATE", "RETIRED"] {
         replace(name, BPF_MAP_TYPE_ARRAY as u32, 4, 24)?;
     }
-    fs::remove_file(folder.join("SIEVE"))?;
-    Ok(fs::rename(folder, folder.with_file_name("maps-0-262144"))?)
+    fs::remove_file(folder.join("ADMISSION"))?;
+    Ok(fs::rename(folder, folder.with_file_name("maps-99-262144"))?)
 }

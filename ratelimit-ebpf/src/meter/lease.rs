@@ -1,0 +1,148 @@
+//! Takes and returns token leases. The common crate's `meter::lease` says why they are safe.
+
+use ratelimit_common::{
+    meter::{Algorithm, Bucket, FixedWindow, LeasePeriod, LeaseSize, SlidingWindow, Unit},
+    opaque::checked,
+    outcome::CounterId,
+    state::{CacheEntry, CachedVerdict, Flags, Record},
+    time::{Moment, SECOND},
+};
+
+use super::account::Account;
+use crate::{clock::ticks_in, context::Context, records::Limit};
+
+/// An entry expires this long before its period ends, as jiffies can lag and the end is rounded.
+const MARGIN_TICKS: u16 = 2;
+
+impl Account<'_> {
+    #[inline(always)]
+    fn lease_packets(self) -> u16 {
+        self.packets.lease.tokens.min(LeaseSize::MOST_PACKETS)
+    }
+
+    #[inline(always)]
+    fn most_holders(self) -> u16 {
+        self.packets.lease.holders.min(self.bytes.lease.holders)
+    }
+
+    /// A quick test, to be made before room is found for a lease.
+    #[inline(always)]
+    pub fn may_lease(self) -> bool {
+        if self.packets.lease.tokens == 0 || u32::from(self.bytes.lease.tokens) < self.cx.packet.len
+        {
+            return false;
+        }
+        let (period, now) = (self.record.leases.period(), self.cx.clock.now());
+        period.holders() < self.most_holders() || period.end(now) <= now
+    }
+
+    /// Takes a lease that covers the current packet, and returns what to put in its entry.
+    #[inline(always)]
+    pub fn lease(self, counter: CounterId, flags: Flags) -> Option<CachedVerdict> {
+        let ticks = take_lease(self.cx, self.limit, self.record) as u16;
+        let (packets, bytes) = (self.lease_packets() as u8, self.bytes.lease.tokens);
+        let flags =
+            flags.with(Flags::LEASE).with(Flags::TIMED.when(self.limit.until != Moment::NEVER));
+        (ticks != 0).then_some(CachedVerdict { ticks, counter, bytes, packets, flags })
+    }
+
+    /// Empties an entry of this record, and refunds what is left of its lease.
+    #[inline(always)]
+    pub fn take_back(self, entry: &CacheEntry) {
+        if entry.is_lease() {
+            return_lease(self.cx, self.limit, self.record, entry);
+        }
+        entry.clear();
+    }
+
+    /// Nanoseconds for which tokens that are taken now may be used. A window counts them in the
+    /// window or step in which they are taken, so they must be used within that.
+    #[inline(always)]
+    fn usable_for(self, unit: Unit, now: Moment) -> u64 {
+        let meter = self.meter(unit);
+        match meter.algorithm {
+            Algorithm::FIXED_WINDOW => {
+                FixedWindow(meter).time_left(self.word(unit), now).unwrap_or_default()
+            }
+            Algorithm::SLIDING_WINDOW => {
+                SlidingWindow(meter).time_left_in_step(now).saturating_sub(1)
+            }
+            _ => SECOND,
+        }
+    }
+
+    /// Whether the meter no longer counts the tokens of leases that ended at `end` and never came
+    /// back. Only then may they be written off, or their loss would add up.
+    #[inline(always)]
+    fn has_forgotten(self, unit: Unit, end: Moment, now: Moment) -> bool {
+        let meter = self.meter(unit);
+        if meter.is_bucket() {
+            Bucket(meter).is_full(self.word(unit), now)
+        } else {
+            end.until(now) >= meter.window_length()
+        }
+    }
+
+    /// Joins the record's period or starts a new one, and returns the ticks that it has left.
+    #[inline(always)]
+    fn become_holder(self) -> Option<u16> {
+        let (now, tick) = (self.cx.clock.precise(), self.cx.clock.tick().0 as u16);
+        let (leases, seen) = (&self.record.leases, self.record.leases.period());
+        let end = seen.end(now);
+        if seen.holders() != 0 {
+            if now < end {
+                let ticks = seen.expiry().wrapping_sub(tick);
+                let is_open = ticks.wrapping_sub(1) < ticks_in(SECOND) && end <= self.limit.until;
+                return (is_open && seen.holders() < self.most_holders() && leases.join(seen))
+                    .then_some(ticks);
+            } else if !self.has_forgotten(Unit::Packets, end, now)
+                || !self.has_forgotten(Unit::Bytes, end, now)
+            {
+                return None;
+            }
+        }
+        let life = self.usable_for(Unit::Packets, now).min(self.usable_for(Unit::Bytes, now));
+        let life = life.min(now.until(self.limit.until)).min(SECOND);
+        let ticks = ticks_in(life).saturating_sub(MARGIN_TICKS);
+        let period = LeasePeriod::new(now.plus(life), tick.wrapping_add(ticks));
+        (ticks != 0 && leases.start(seen, period)).then_some(ticks)
+    }
+}
+
+/// Returns the ticks for which the lease lasts, or zero if there is none.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn take_lease(cx: &Context, limit: &Limit, record: &Record) -> u32 {
+    let Some(account) = Account::checked(cx, limit, record) else { return 0 };
+    let Some(ticks) = account.become_holder() else { return 0 };
+    let (record, clock) = (account.record, &account.cx.clock);
+    if account.take(account.lease_packets().into(), account.bytes.lease.tokens.into()).is_err() {
+        record.leases.leave((clock.tick().0 as u16).wrapping_add(ticks));
+        return 0;
+    }
+    record.passed.add(account.lease_packets().into());
+    // A new record would not know of this lease.
+    record.keep_for(clock.now(), SECOND);
+    ticks.into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn return_lease(
+    cx: &Context,
+    limit: &Limit,
+    record: &Record,
+    entry: &CacheEntry,
+) -> u32 {
+    let (Some(account), Some(entry)) = (Account::checked(cx, limit, record), checked(entry)) else {
+        return 0;
+    };
+    let packets = entry.packets.get();
+    let bytes = if account.bytes.is_set() { entry.bytes.get() } else { 0 };
+    if let Some(period) = account.record.leases.leave(entry.expiry())
+        && (packets != 0 || bytes != 0)
+    {
+        account.refund(packets.into(), bytes.into(), period.end(account.cx.clock.now()));
+    }
+    1
+}

@@ -1,0 +1,249 @@
+//! A packet's visit to its source's record.
+
+use core::intrinsics::{likely, unlikely};
+
+use aya_ebpf::bindings::xdp_md;
+use ratelimit_common::{
+    meter::{Bucket, Unit, Wait},
+    opaque::checked,
+    outcome::{CounterId, Reason, Verdict},
+    policy::{Bank, EffectiveLimit, MeterId, Priority, Rule},
+    state::{CacheEntry, EntryIndex, Flags, Probe, Rank, SourceKey, Tag},
+};
+
+use super::{
+    Judgement,
+    account::{Account, Refusal},
+    shared, strikes,
+};
+use crate::{
+    admit,
+    cache::{self, fill},
+    classify::is_gateway,
+    context::{Context, Level},
+    flows,
+    records::{self, Limit},
+    report::log,
+};
+
+/// What the source's entry shows of its last packets.
+#[derive(Clone, Copy, Default)]
+struct History {
+    was_refused: bool,
+    /// That refusal has been used, so the source sends faster than its rate.
+    has_dropped: bool,
+    /// It expired so shortly before that the bucket cannot have filled since.
+    is_recent: bool,
+}
+
+impl History {
+    #[inline(always)]
+    fn of(entry: &CacheEntry, tag: Tag) -> Self {
+        let was_refused = entry.is_refusal();
+        let is_recent = entry.ticks_left(tag) as i64 > -4;
+        Self { was_refused, has_dropped: was_refused && entry.drops.get() != 0, is_recent }
+    }
+}
+
+/// What is the same in each step of a visit.
+#[derive(Clone, Copy)]
+struct Visitor<'a> {
+    account: Account<'a>,
+    rule: &'a Rule,
+    probe: &'a Probe,
+    /// For the entry that the visit leaves.
+    flags: Flags,
+}
+
+/// `links` says whether a dry rule judges the packet too. A packet that passes here is still to be
+/// charged to the shared limits that the result names.
+#[inline(always)]
+pub fn visit(
+    ctx: *mut xdp_md,
+    (cx, bank): (&Context, &Bank),
+    probe: &Probe,
+    (rule, effective): (&Rule, &EffectiveLimit),
+    links: Flags,
+) -> Judgement {
+    let (passed, meters) = (CounterId::passed(rule.id.slot()), effective.meters);
+    let key = SourceKey::new(rule.id, cx.packet.family, cx.packet.source, effective.prefix);
+    let (until, is_named) = (effective.until, (effective.priority == Priority::Named).into());
+    let limit = cx.set_limit(
+        Level::Source,
+        Limit { until, bytes: meters.bytes, is_named, ..Limit::new(key, meters.packets) },
+    );
+    let entry =
+        cache::entry_of(probe, &limit.key).filter(|entry| entry.flags.get().has(Flags::RECORD));
+    let Some(record) = admit::source(cx, rule, (limit, effective.priority), entry.is_some()) else {
+        let refused = cx.rule_counter(rule, Verdict::drop(Reason::NewSource));
+        return Judgement::new(
+            if flows::is_reply_in_flood(ctx, cx) { passed } else { refused },
+            links,
+        );
+    };
+    let account = Account::new(cx, bank, limit, record);
+    if !account.restart_if_changed() {
+        return Judgement::new(passed, links);
+    }
+
+    let mut history = History::default();
+    if let Some(entry) = entry {
+        history = History::of(entry, probe.tag);
+        if unlikely(entry.flags.get().has(Flags::STRIKES)) && history.has_dropped {
+            strikes::add_cached_strikes(cx, rule, record, entry, bytemuck::cast(probe.tag));
+        }
+        fill::flush_counters(entry, record);
+        account.take_back(entry);
+    }
+    let (shared_limits, is_settled) = shared::flags(cx, rule, meters.total, record);
+    let visitor = Visitor { account, rule, probe, flags: links.with(Flags::RECORD) };
+
+    let judgement = if account.may_lease()
+        && !history.was_refused
+        && is_settled
+        && admit::is_busy(cx, record)
+        && let Some(entry) = visitor.lease(shared_limits)
+    {
+        Judgement::by(entry)
+    } else {
+        visitor.charge(ctx, bank, shared_limits, history)
+    };
+    admit::note_visit(cx, rule, limit, record);
+    judgement
+}
+
+/// Gives back the tokens of a packet that [`visit`] has passed without a lease, and that a shared
+/// limit has then refused. `counter` is where the packet is counted in the end.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn refund_source(cx: &Context, counter: u32) -> u32 {
+    let Some(cx) = checked(cx) else { return 0 };
+    let (limit, counter) = (cx.limit(Level::Source), CounterId::from_bits(counter));
+    let (Some(bank), Some(record)) = (cx.bank(), records::find(limit.id)) else { return 0 };
+    // A window has read the precise clock, so this is the time at which it took them.
+    Account::new(cx, bank, limit, record).refund(1, cx.packet.len, cx.clock.now());
+    if counter.is_drop() {
+        record.passed.subtract(1);
+        record.dropped.add(1);
+        record.last_drop.update(counter.verdict());
+    }
+    1
+}
+
+impl Visitor<'_> {
+    #[inline(always)]
+    fn lease(self, shared_limits: Flags) -> Option<EntryIndex> {
+        let index = fill::claim(self.account.cx, self.probe, &self.account.limit.key);
+        let entry = cache::entry(index)?;
+        let verdict = self
+            .account
+            .lease(CounterId::passed(self.rule.id.slot()), self.flags.with(shared_limits))?;
+        entry.fill(self.probe.tag, verdict);
+        Some(index)
+    }
+
+    /// Charges just this packet.
+    #[inline(always)]
+    fn charge(
+        self,
+        ctx: *mut xdp_md,
+        bank: &Bank,
+        shared_limits: Flags,
+        history: History,
+    ) -> Judgement {
+        let (cx, record) = (self.account.cx, self.account.record);
+        let mut judgement = Judgement::new(CounterId::passed(self.rule.id.slot()), self.flags);
+        let refusal = match self.account.take_packet() {
+            Ok(()) => {
+                if unlikely(record.passed.add(1) < Rank::CLIENT_PACKETS) {
+                    self.note_if_spent();
+                }
+                judgement.flags = judgement.flags.with(shared_limits);
+                if likely(!history.has_dropped) || shared_limits != Flags::NONE {
+                    None
+                } else {
+                    self.next_refusal()
+                }
+            }
+            Err(_) if flows::is_reply(ctx, cx) => {
+                record.passed.add(1);
+                None
+            }
+            Err(refusal) => {
+                judgement.counter = self.counter(refusal);
+                self.count_drop(bank, judgement.counter);
+                Some(refusal)
+            }
+        };
+        if let Some(refusal) = refusal {
+            let is_over_limit =
+                if judgement.counter.is_drop() { history.was_refused } else { history.is_recent };
+            self.cache(bank, refusal, is_over_limit);
+        }
+        judgement
+    }
+
+    /// The refusal that the next packet would get. Caching it now saves that packet's visit.
+    #[inline(always)]
+    fn next_refusal(self) -> Option<Refusal> {
+        let Account { cx, packets, record, .. } = self.account;
+        let wait = if packets.is_bucket() {
+            Bucket(packets).wait(&record.packets, cx.clock.now())
+        } else {
+            0
+        };
+        (wait != 0).then_some(Refusal { unit: Unit::Packets, wait: Wait(wait) })
+    }
+
+    /// A source whose burst is one or two packets is an offender before it looks like a client.
+    #[inline(always)]
+    fn note_if_spent(self) {
+        let Account { cx, packets, bytes, record, .. } = self.account;
+        let passed = record.passed.get();
+        if (packets.is_set() && passed >= packets.burst())
+            || (bytes.is_set() && (passed + 1) * u64::from(cx.packet.len) > bytes.burst())
+        {
+            record.has_spent_burst.set(1);
+        }
+    }
+
+    #[inline(always)]
+    fn count_drop(self, bank: &Bank, counter: CounterId) {
+        let Account { cx, limit, record, .. } = self.account;
+        record.dropped.add(1);
+        record.last_drop.update(counter.verdict());
+        record.has_spent_burst.update(1);
+        if unlikely(record.starts_being_limited(cx.clock.now())) {
+            log::note_limited(cx, bank, &limit.key);
+        }
+        if self.may_be_banned(bank) {
+            strikes::add_strike(cx, self.rule, record, &limit.key);
+        }
+    }
+
+    #[inline(always)]
+    fn cache(self, bank: &Bank, refusal: Refusal, is_over_limit: bool) {
+        let Account { cx, record, .. } = self.account;
+        let mut verdict =
+            self.account.cached(refusal, self.counter(refusal), self.flags, is_over_limit);
+        if self.may_be_banned(bank) {
+            verdict = strikes::restrict(cx, self.rule, record, verdict);
+        }
+        if let Some(entry) = cache::entry(fill::claim(cx, self.probe, &self.account.limit.key)) {
+            entry.fill(self.probe.tag, verdict);
+            // Most of its drops will not come here.
+            record.starts_being_limited(cx.clock.now());
+        }
+    }
+
+    #[inline(always)]
+    fn may_be_banned(self, bank: &Bank) -> bool {
+        unlikely(self.rule.strikes != MeterId::NONE) && !is_gateway(self.account.cx, bank)
+    }
+
+    #[inline(always)]
+    fn counter(self, refusal: Refusal) -> CounterId {
+        let reason = if refusal.unit == Unit::Packets { Reason::Rate } else { Reason::Bandwidth };
+        self.account.cx.rule_counter(self.rule, Verdict::drop(reason))
+    }
+}
