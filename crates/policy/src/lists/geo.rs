@@ -1,14 +1,9 @@
 //! Countries and autonomous systems, from databases in MaxMind's format.
 
-use std::{
-    collections::{HashMap, HashSet},
-    io::Read,
-    net::IpAddr,
-    num::NonZeroU32,
-    sync::Arc,
-};
+use std::{collections::HashSet, io::Read, net::IpAddr, num::NonZeroU32, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
+use foldhash::HashMap;
 use ipnet::IpNet;
 use maxminddb::{LookupResult, Reader, WithinOptions};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
@@ -89,7 +84,7 @@ impl Database {
         let max_leaves = 16 * (self.0.metadata().node_count as usize + 1);
         let leaves = self.0.networks(WithinOptions::default().include_networks_without_data())?;
         // Many networks share one record, so each is decoded once.
-        let mut records = HashMap::new();
+        let mut records = HashMap::default();
         let mut contents = Contents::default();
         for (count, leaf) in leaves.enumerate() {
             ensure!(count < max_leaves, "its search tree is damaged; download it again");

@@ -179,3 +179,18 @@ fn countries_and_networks_are_enforced_and_shown() {
     let row = top.as_array().unwrap().iter().find(|row| row["source"] == OTHER).unwrap();
     assert_eq!((row["country"].as_str(), row["asn"].as_u64()), (Some("NO"), Some(64501)));
 }
+
+#[test]
+fn a_spool_of_ten_thousand_lines_is_one_change_and_a_bad_line_costs_only_itself() {
+    let bed = Testbed::new();
+    let mut daemon = bed.start("");
+    let deny = |n: u32| format!("deny 32.0.{}.{} 0 -1 a\n", n >> 8, n & 255);
+    let lines =
+        (0..10_000).map(deny).collect::<String>() + "deny nobody 0 -1 a\nunset 32.0.0.1 a\n";
+    daemon.stop();
+    bed.server.write("/var/lib/ratelimit/default/spool/commands", lines + "flush a").unwrap();
+    let mut daemon = bed.start("");
+    assert_eq!(volleys(&bed, ["32.0.0.0", "32.0.0.1", "32.0.39.15"]), [0, VOLLEY, 0]);
+    daemon.wait_for_log("applied 10001 lines");
+    assert_says(&daemon.log(), &["skipped a line", "nobody"]);
+}

@@ -5,6 +5,7 @@ mod terminal;
 use std::fs;
 
 use nix::{sys::signal::kill, unistd::Pid};
+use ratelimit_testing::geo_database;
 use ratelimit_tests::{Flood, Signal, Sources, Testbed, eventually};
 
 use self::terminal::Terminal;
@@ -174,4 +175,17 @@ fn gives_the_terminal_back_however_it_ends() {
     terminal.tmux(&["kill-window"]);
     let ended = || fs::read_to_string(&status).ok().is_none_or(|it| it.contains("zombie"));
     eventually("top to end with its terminal", ended);
+}
+
+#[test]
+fn shows_the_country_and_network_of_a_source() {
+    let bed = Testbed::new();
+    bed.write_file("country.mmdb", geo_database(&[("192.0.2.0/24", "SE")]));
+    bed.write_file("asn.mmdb", geo_database(&[("192.0.2.0/24", "AS64500 Net")]));
+    let _daemon =
+        bed.start_with_config("geo_files = ['country.mmdb', 'asn.mmdb']\ndefault.rate = 1");
+    bed.test_run(&bed.udp("192.0.2.66").frame().unwrap(), 100);
+    let terminal = Terminal::open(&bed);
+    terminal.enter(TOP);
+    terminal.wait_until("location", |screen| selected(screen).ends_with(&["SE", "AS64500", "Net"]));
 }

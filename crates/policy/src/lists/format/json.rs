@@ -6,12 +6,12 @@
 
 use std::{
     cell::Cell,
-    collections::HashMap,
     fmt,
     io::{self, BufRead, Read},
 };
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
+use foldhash::HashMap;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::{
@@ -48,32 +48,26 @@ pub struct Json {
 impl Json {
     /// Reads one document from `input`, and no byte after it.
     pub fn read(&mut self, input: impl BufRead, sink: &mut Sink) -> Result<()> {
-        let position = Position { line: Cell::new(sink.line), unparsed: Cell::new(0) };
-        let mut walk = Walk {
-            json: self,
-            conditions: sink.selection.conditions(),
-            position: &position,
-            found: Vec::new(),
-            is_metadata: false,
-            fault: None,
-        };
+        let position = Position::at(sink.line);
+        let mut walk = Walk::new(self, sink.selection.conditions(), &position);
         let mut parser = serde_json::Deserializer::from_reader(Tracked(input, &position));
-        let result = Node { walk: &mut walk, depth: 0, in_array: false }.deserialize(&mut parser);
-        if let Err(error) = result {
+        if let Err(error) = walk.root().deserialize(&mut parser) {
             sink.line = position.line.get();
             return Err(walk.fault.unwrap_or_else(|| syntax_error(&error)));
         }
-        ensure!(
-            !walk.found.is_empty() || walk.is_metadata,
-            "this JSON document has no address; is it an error message?"
-        );
-        sink.has_remark |= walk.is_metadata;
-        for Found { range, mark, line, met } in walk.found {
-            sink.line = line as usize;
-            sink.add(range, mark, met.count_ones() as usize == walk.conditions.len())?;
+        walk.finish(sink)
+    }
+
+    /// The faster way for a file with a document on each line. Returns false, and takes nothing,
+    /// unless `line` is one whole and good document.
+    pub fn read_line(&mut self, line: &[u8], sink: &mut Sink) -> Result<bool> {
+        let position = Position::at(sink.line);
+        let mut walk = Walk::new(self, sink.selection.conditions(), &position);
+        let mut parser = serde_json::Deserializer::from_slice(line);
+        if walk.root().deserialize(&mut parser).and_then(|_| parser.end()).is_err() {
+            return Ok(false);
         }
-        sink.line = position.line.get();
-        Ok(())
+        walk.finish(sink).map(|()| true)
     }
 
     fn meaning(&mut self, key: &str) -> (Column, Mark) {
@@ -103,6 +97,12 @@ struct Position {
     line: Cell<usize>,
     /// Bytes read since the last value ended.
     unparsed: Cell<usize>,
+}
+
+impl Position {
+    fn at(line: usize) -> Self {
+        Self { line: Cell::new(line), unparsed: Cell::new(0) }
+    }
 }
 
 /// Counts lines, and keeps one string from filling the memory.
@@ -160,7 +160,29 @@ struct Field {
     line: usize,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn new(json: &'a mut Json, conditions: &'a [Condition], position: &'a Position) -> Self {
+        Self { json, conditions, position, found: Vec::new(), is_metadata: false, fault: None }
+    }
+
+    fn root(&mut self) -> Node<'_, 'a> {
+        Node { walk: self, depth: 0, in_array: false }
+    }
+
+    fn finish(self, sink: &mut Sink) -> Result<()> {
+        ensure!(
+            !self.found.is_empty() || self.is_metadata,
+            "this JSON document has no address; is it an error message?"
+        );
+        sink.has_remark |= self.is_metadata;
+        for Found { range, mark, line, met } in self.found {
+            sink.line = line as usize;
+            sink.add(range, mark, met.count_ones() as usize == self.conditions.len())?;
+        }
+        sink.line = self.position.line.get();
+        Ok(())
+    }
+
     fn push(&mut self, range: AddressRange, line: usize) -> Result<()> {
         ensure!(self.found.len() < MAX_ENTRIES, TOO_MANY);
         self.found.push(Found { range, mark: Mark::None, line: line as u32, met: 0 });

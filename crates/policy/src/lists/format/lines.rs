@@ -39,6 +39,8 @@ pub struct Lines {
     other_lines: usize,
     /// A line without an address. That is an error, except above a header or in a script.
     stray: Option<Fault>,
+    /// A line without an address has a word that may be a damaged one, or a host name.
+    has_near_miss: bool,
     /// A command that lacks its address. That is an error if the file is a script.
     malformed: Option<Fault>,
     /// The first row that may have been misread, and how many there are.
@@ -70,6 +72,31 @@ impl Lines {
         self.table.is_none() && self.stray.is_none() && !self.is_within_braces()
     }
 
+    /// The short way for most lines of most lists: an address, and perhaps a number or a comment.
+    /// Returns false if `line` needs [`Self::take`].
+    pub fn take_simple(&mut self, line: &[u8], sink: &mut Sink) -> Result<bool> {
+        let mut end = 0;
+        while end < line.len() && line[end] > b',' {
+            end += 1;
+        }
+        let is_simple = match (&line[end..], &self.table) {
+            ([b'\n'] | [b'\r', b'\n'], table) => !table.as_ref().is_some_and(Table::is_within_row),
+            (rest, None) => is_number_or_comment(rest),
+            _ => false,
+        };
+        let is_among_rows = self.rows > 0 && self.stray.is_none() && !self.is_within_braces();
+        if is_simple
+            && is_among_rows
+            && sink.selection.is_empty()
+            && let Some(net) = str::from_utf8(&line[..end]).ok().and_then(Source::parse_net)
+        {
+            self.rows += 1;
+            sink.add(Source::checked(net)?.into(), Mark::None, true)?;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
     pub fn take(&mut self, line: &str, sink: &mut Sink) -> Result<()> {
         if self.table.as_ref().is_some_and(Table::is_within_row) {
             return self.take_row(line, sink);
@@ -77,15 +104,6 @@ impl Lines {
         // In a table, a leading tab ends an empty cell.
         let line = line.trim_start_matches(|c| is_space(c) && (c != '\t' || self.table.is_none()));
         let line = line.trim_end_matches(is_space);
-        // Most lines of most lists are one address.
-        if (self.rows > 0 && self.stray.is_none() && self.continued.is_empty())
-            && !self.is_within_braces()
-            && sink.selection.is_empty()
-            && let Some(net) = Source::parse_net(line)
-        {
-            self.rows += 1;
-            return sink.add(Source::checked(net)?.into(), Mark::None, true);
-        }
         if line.chars().all(|c| SEPARATORS.contains(&c) || c == '"' || c == ' ') {
             return Ok(());
         }
@@ -95,6 +113,10 @@ impl Lines {
             return Ok(());
         }
         if self.table.is_some() && self.rows > 0 {
+            // A plain list may be joined to a table.
+            if let Some(net) = Source::parse_net(line).filter(|_| sink.selection.is_empty()) {
+                return self.add_plain(Source::checked(net)?.into(), Mark::None, line, sink);
+            }
             return self.take_row(line, sink);
         }
         self.take_outside_table(line, sink)
@@ -129,14 +151,14 @@ impl Lines {
         if let Some(range) = named_range(text) {
             return self.add_plain(entry::parse(range)?, Mark::None, text, sink);
         }
-        let code = without_comment(text);
         if entry::looks_like_one(first_word(text)) {
             let (range, notes) = leading_entry(text)?;
             let is_second = |word: &&str| entry::looks_like_one(word) || word.starts_with('/');
             let Some(second) = notes.split(is_break).find(is_second) else {
                 return self.add_plain(range, allow_mark(notes), text, sink);
             };
-            let is_table = !second.starts_with('/') && self.take_unnamed_row(code, sink)?;
+            let is_table =
+                !second.starts_with('/') && self.take_unnamed_row(without_comment(text), sink)?;
             ensure!(
                 is_table,
                 "{} follows the entry; write one entry a line, a network as ADDRESS/LENGTH, a \
@@ -145,6 +167,7 @@ impl Lines {
             );
             return Ok(());
         }
+        let code = without_comment(text);
         if table::has_separator(code) && !has_brace(code) && self.take_unnamed_row(code, sink)? {
             return Ok(());
         }
@@ -198,6 +221,10 @@ impl Lines {
         let cells = self.splitter.cells(line)?;
         let Some(guess) = row::unnamed(&cells)? else { return Ok(false) };
         let selected = table::select(sink.selection, &[], &cells)?;
+        // The lines above a table's first row are its title.
+        if self.rows + self.statements == 0 && !self.has_near_miss {
+            self.stray = None;
+        }
         self.count_row(guess.doubt, sink)?;
         sink.add(guess.range, guess.mark, selected).map(|()| true)
     }
@@ -266,6 +293,8 @@ impl Lines {
     /// A line without an entry: a title, a header, a command, or a mistake.
     fn take_other(&mut self, line: &str, sink: &mut Sink) -> Result<()> {
         self.other_lines += 1;
+        let first = first_word(line);
+        self.has_near_miss |= first.trim_end_matches(['.', ':']).contains(['.', ':']);
         let is_preamble = self.rows + self.statements == 0 && !self.is_within_braces();
         // A header that names no addresses may as well be a bad first row.
         let replaces = |new: &Table| {
@@ -314,10 +343,21 @@ impl Lines {
     }
 }
 
+/// Whether the rest of a line, up to its newline, can change nothing about the entry before it.
+fn is_number_or_comment(rest: &[u8]) -> bool {
+    let Some(rest) = rest.strip_suffix(b"\n").map(<[u8]>::trim_ascii_end) else { return false };
+    match rest {
+        [b'#', text @ ..] | [b' ' | b'\t', b'#' | b';', text @ ..] => !text.contains(&b'\r'),
+        [b' ' | b'\t' | b',', digits @ ..] => digits.iter().all(u8::is_ascii_digit),
+        _ => false,
+    }
+}
+
 fn no_entry(line: &str, sink: &Sink) -> Fault {
     let cause = match line.contains(|c: char| c.is_control() && c != '\t') {
         true => anyhow!("this is not plain text; if it is compressed, use gzip or unpack it"),
-        false => Source::refusal(first_word(line)),
+        false if line.starts_with(char::is_numeric) => Source::refusal(first_word(line)),
+        false => Source::refusal(line),
     };
     Fault { line: sink.line, cause }
 }

@@ -72,13 +72,21 @@ fn read_all(mut text: impl BufRead, sink: &mut Sink) -> Result<()> {
             break;
         }
         sink.line += usize::from(!std::mem::take(&mut same_line));
+        if lines.take_simple(&chunk, sink)? {
+            chunk.clear();
+            continue;
+        }
         let start = chunk.trim_ascii_start();
         let mut start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
         if json::starts_document(start) && lines.expects_json() {
+            if json.read_line(start, sink)? {
+                chunk.clear();
+                continue;
+            }
             json.read((&mut start).chain(&mut text), sink)?;
             chunk.drain(..chunk.len() - start.len());
             if !chunk.ends_with(b"\n") {
-                read_line(&mut text, MAX_LINE, &mut chunk)?;
+                read_line(&mut text, MAX_LINE - chunk.len(), &mut chunk)?;
             }
             same_line = true;
             continue;

@@ -97,13 +97,16 @@ impl Table {
 
 fn without_entry(header: &[String], columns: &[Column], cells: &[&str]) -> Result<Row> {
     let filled: Vec<_> = cells.iter().filter(|cell| !cell.is_empty()).collect();
-    let first = filled.first().map(|cell| words::split(cell)).unwrap_or_default();
     let totals = ["total", "totals", "subtotal", "sum", "summe", "gesamt", "count", "average"];
+    let is_label = |cell: &&str| words::split(cell).iter().any(|it| words::is_any(it, &totals));
+    // A host name or a damaged address has a dot.
+    let is_total = cells.iter().any(is_label)
+        && row::named_text(columns, cells).is_none_or(|text| !text.contains('.'));
     let has_address = cells.iter().any(|cell| entry::find(cell).is_some());
     // Joined files repeat their header.
     let is_header = cells.len() == header.len()
         && cells.iter().zip(header).all(|(cell, name)| cell.eq_ignore_ascii_case(name));
-    if is_header || !has_address && first.iter().any(|word| words::is_any(word, &totals)) {
+    if is_header || !has_address && is_total {
         return Ok(Row::Skipped);
     }
     if !has_address && matches!(filled[..], [only] if only.contains(' ')) {
