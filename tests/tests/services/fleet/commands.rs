@@ -72,12 +72,21 @@ fn a_fleet_limit_for_a_rule_that_a_host_lacks_is_shown_and_skipped() {
 }
 
 #[test]
-fn a_temporary_fleet_limit_returns_after_a_shorter_local_one() {
-    let (_redis, [a, ..]) = fleet();
-    a.bed.ok("set --rate 1/hour --burst 5 --for 1h --fleet");
-    a.bed.ok("set --burst 9 --for 300ms");
-    let mut sources = (1..=254).map(|last| format!("203.0.113.{last}"));
-    eventually("the fleet's burst", || a.delivered(&sources.next().unwrap(), 9, 20) == 5);
+fn overlapping_fleet_and_local_limits_each_expire_on_time_without_the_daemon() {
+    for (of_fleet, of_host, burst_afterwards) in [
+        ("--rate 1/hour --burst 5 --for 1h", "--burst 9 --for 2s", 5),
+        ("--rate 1/hour --burst 5 --for 2s", "--rate 7/hour --for 1h", 7),
+    ] {
+        let mut redis = server("");
+        let mut member = Member::joined(&mut redis, "a");
+        member.bed.ok(&format!("set {of_fleet} --fleet"));
+        member.bed.ok(&format!("set {of_host}"));
+        member.daemon().kill();
+        let mut sources = (0..=u16::MAX).map(|network| format!("2001:db8:{network:x}::1"));
+        eventually("the limit that expires later", || {
+            member.delivered(&sources.next().unwrap(), 9, 20) == burst_afterwards
+        });
+    }
 }
 
 #[test]
