@@ -1,10 +1,10 @@
-//! A table of bounded size, which makes room by forgetting its lightest entries.
+//! A table of bounded size. When it is full, it evicts its lightest entries.
 
 use std::hash::Hash;
 
 use foldhash::HashMap;
 
-pub trait Weighed: Default {
+pub trait Weighted: Default {
     type Weight: Ord;
 
     fn weight(&self) -> Self::Weight;
@@ -13,12 +13,12 @@ pub trait Weighed: Default {
 pub struct Heaviest<K, V> {
     entries: HashMap<K, V>,
     capacity: usize,
-    has_forgotten: bool,
+    has_evicted: bool,
 }
 
-impl<K: Hash + Eq, V: Weighed> Heaviest<K, V> {
+impl<K: Hash + Eq, V: Weighted> Heaviest<K, V> {
     pub fn new(capacity: usize) -> Self {
-        Self { entries: HashMap::default(), capacity, has_forgotten: false }
+        Self { entries: HashMap::default(), capacity, has_evicted: false }
     }
 
     pub fn entry(&mut self, key: K) -> &mut V {
@@ -28,8 +28,8 @@ impl<K: Hash + Eq, V: Weighed> Heaviest<K, V> {
         self.entries.entry(key).or_default()
     }
 
-    pub fn has_forgotten(&self) -> bool {
-        self.has_forgotten
+    pub fn has_evicted(&self) -> bool {
+        self.has_evicted
     }
 
     pub fn into_entries(self) -> HashMap<K, V> {
@@ -37,12 +37,12 @@ impl<K: Hash + Eq, V: Weighed> Heaviest<K, V> {
     }
 
     fn keep(&mut self, count: usize) {
-        // Emptying the table leaves no tombstones, for which it would grow.
+        // Removing entries one by one would leave tombstones, and the table would grow.
         let mut all: Vec<_> = self.entries.drain().collect();
         all.select_nth_unstable_by(count, |(_, a), (_, b)| b.weight().cmp(&a.weight()));
         all.truncate(count);
         self.entries.extend(all);
-        self.has_forgotten = true;
+        self.has_evicted = true;
     }
 }
 
@@ -50,7 +50,7 @@ impl<K: Hash + Eq, V: Weighed> Heaviest<K, V> {
 mod tests {
     use super::*;
 
-    impl Weighed for u32 {
+    impl Weighted for u32 {
         type Weight = Self;
 
         fn weight(&self) -> Self {
@@ -63,9 +63,9 @@ mod tests {
         let mut table = Heaviest::<u32, u32>::new(100);
         *table.entry(0) += 2;
         (1..100).for_each(|key| *table.entry(key) += 1);
-        assert!(!table.has_forgotten());
+        assert!(!table.has_evicted());
         (100..10_000).for_each(|key| *table.entry(key) += 1);
-        assert!(table.has_forgotten());
+        assert!(table.has_evicted());
         let entries = table.into_entries();
         assert!(entries.len() <= 100);
         assert_eq!(entries[&0], 2);

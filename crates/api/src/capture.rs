@@ -1,30 +1,30 @@
-//! Copies of the running limiter's packets, as pcap over the control socket.
+//! A capture: copies of the running limiter's packets, sent as pcap over the control socket.
 //!
-//! The daemon answers an [`Order`] with a series of [`Piece`]s. The client ends it early by
-//! closing its sending side, which its death does too.
+//! The daemon answers a [`CaptureRequest`] with a series of [`CaptureReply`]. The client can end
+//! the capture early by closing its sending side. That also happens when it dies.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Order {
-    pub packets: Selection,
+pub struct CaptureRequest {
+    pub packets: CaptureKind,
     pub count: u64,
     pub duration: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Selection {
-    /// With what a dry run would have dropped.
+pub enum CaptureKind {
+    /// Includes the packets that a dry run would have dropped.
     Dropped,
-    /// The headers of all packets, from one source in two to the power of `halvings`.
+    /// The headers of all packets from a sample of the sources: one source in 2^`halvings`.
     Headers { halvings: u32 },
 }
 
-impl Selection {
-    /// The most that the program copies, which bounds what watching costs it.
+impl CaptureKind {
+    /// The program copies at most this many, so that a capture cannot slow it much.
     pub fn packets_per_second(self) -> u64 {
         match self {
             Self::Dropped => 10_000,
@@ -35,8 +35,8 @@ impl Selection {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Piece {
-    /// That many bytes of the file follow this line.
+pub enum CaptureReply {
+    /// `bytes` bytes of the pcap file follow this reply.
     Packets {
         count: u64,
         bytes: usize,
@@ -47,6 +47,6 @@ pub enum Piece {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Captured {
     pub captured: u64,
-    /// Counted by the program meanwhile, but not copied.
+    /// Packets that the program counted during the capture but did not copy.
     pub missed: u64,
 }

@@ -1,4 +1,4 @@
-//! Where an instance keeps its socket, pins and stored changes.
+//! The paths of an instance's socket, pins and stored state.
 
 use std::{
     fmt,
@@ -10,7 +10,8 @@ pub const BPF_FS: &str = "/sys/fs/bpf";
 pub const RUNTIME: &str = "/run/ratelimit";
 pub const STATE: &str = "/var/lib/ratelimit";
 
-/// Interfaces' names in the BPF file system, which refuses dots. No interface has a colon.
+/// The BPF file system refuses dots in names. An interface name never has a colon, so pins use that
+/// instead.
 pub mod pin_name {
     pub fn of(interface: &str) -> String {
         interface.replace('.', ":")
@@ -21,8 +22,8 @@ pub mod pin_name {
     }
 }
 
-/// The name of one of the limiters on a host. It is safe as a file name, also in the BPF file
-/// system, which refuses dots.
+/// The name of one of the limiters on a host. It is safe as a file name, even in the BPF file
+/// system.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance(String);
 
@@ -39,7 +40,7 @@ impl Instance {
         Path::new(RUNTIME).join(format!("{self}.lock"))
     }
 
-    /// Holds a folder for each instance.
+    /// The parent of every instance's pin folder.
     pub fn all_pins() -> PathBuf {
         Path::new(BPF_FS).join("ratelimit")
     }
@@ -57,7 +58,7 @@ impl Instance {
         Path::new(STATE).join(&self.0)
     }
 
-    /// What was set from the command line.
+    /// The file of changes made from the command line.
     pub fn changes(&self) -> PathBuf {
         self.state().join("changes.json")
     }
@@ -67,7 +68,7 @@ impl Instance {
         self.state().join("lists")
     }
 
-    /// The gateways that the lists go on sparing while the host has none.
+    /// The file of the host's last known gateways. Deny lists keep sparing them while it has none.
     pub fn last_gateways(&self) -> PathBuf {
         self.list_copies().join("gateways.json")
     }
@@ -82,7 +83,7 @@ impl Instance {
         self.state().join("fleet")
     }
 
-    /// What to type to give `command` to this instance.
+    /// `command` as the user would type it for this instance, in backticks.
     pub fn command(&self, command: &str) -> String {
         match self.0.as_str() {
             Self::DEFAULT => format!("`ratelimit {command}`"),

@@ -15,7 +15,8 @@ pub struct SshConnection {
 }
 
 impl SshConnection {
-    /// Asks this process and then its ancestors, since `sudo` and `su -` clear the environment.
+    /// Reads `SSH_CONNECTION` from this process or its nearest ancestor that has it, since `sudo`
+    /// and `su -` clear the environment.
     pub fn of_this_process() -> Option<Self> {
         iter::successors(Some(process::id()), |&pid| parent(pid)).find_map(|pid| {
             let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;

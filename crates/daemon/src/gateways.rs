@@ -1,5 +1,5 @@
-//! Remembers the host's IPv4 gateways. At boot, and after a lost lease, it has none, and a list
-//! that denies their network would drop the DHCP answer that brings them back.
+//! Remembers the host's IPv4 gateways. At boot, or after its DHCP lease has expired, the host has
+//! none. A list that denies their network would then drop the DHCP reply that it needs.
 
 use std::{
     fs,
@@ -14,7 +14,7 @@ use ratelimit_dataplane::host;
 use ratelimit_policy::{config::Config, files::Draft, model::HostFacts};
 use tracing::warn;
 
-/// The host as it is, with its last IPv4 gateways while it has none.
+/// The host's addresses and gateways. If it has no IPv4 gateway, the last known ones are used.
 pub fn host_facts(config: &Config, instance: &Instance) -> Result<HostFacts> {
     let mut host = host::facts()?;
     if config.deny.is_downloaded() || config.fleet.is_some() {

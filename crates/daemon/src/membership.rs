@@ -1,4 +1,4 @@
-//! The daemon as a member of a fleet: enforces what the fleet decides, and shares its own bans.
+//! Enforces the fleet's limits, entries and bans on this host, and shares this host's bans.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -31,7 +31,7 @@ pub struct Membership {
     latest: watch::Sender<Arc<View>>,
     in_force: Arc<View>,
     samples: Option<Samples>,
-    /// Held during a command, so that this host's commands do not conflict on the server.
+    /// Held during a `--fleet` command, so that this host's commands do not conflict on the server.
     pub commanding: Arc<Mutex<()>>,
 }
 
@@ -77,7 +77,7 @@ impl Membership {
         self.remote().map(Remote::status)
     }
 
-    /// Says who made `ban`, if the fleet shares it.
+    /// Adds the host and rule that made `ban`, if it came from the fleet.
     pub fn attribute(&self, ban: BanRow) -> BanRow {
         match self.in_force.ban(ban.source, clock::now()) {
             Some(shared) => BanRow {
@@ -102,7 +102,8 @@ impl Membership {
         }
     }
 
-    /// The fleet's denies and bans that are left out here, besides those that a listing names.
+    /// The fleet's denies and bans that this host does not enforce, apart from those in the
+    /// policy's own listing.
     pub fn ignored(&self, enforcer: &Enforcer) -> Vec<String> {
         let (view, now, objection) = (&self.in_force, clock::now(), self.objections(enforcer));
         let bans = (view.banned(now))
@@ -116,7 +117,8 @@ impl Membership {
         move |source| own.objection(source.into()).or_else(|| view.objection(source))
     }
 
-    /// Puts the latest view in force. Bans go straight to the kernel's map, and cost no compiling.
+    /// Puts the fleet's latest state in force. If only bans have changed, the policy is not
+    /// compiled again.
     pub fn follow(&mut self, enforcer: &mut Enforcer) -> Result<()> {
         let (view, now) = (self.latest.borrow().clone(), clock::now());
         let changed = !Arc::ptr_eq(&view.usable, &self.in_force.usable);

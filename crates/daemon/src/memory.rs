@@ -1,6 +1,7 @@
 //! Keeps the daemon small between the jobs that need much memory.
 
-/// Makes glibc return large blocks at once. Left alone, it learns to keep them.
+/// Makes glibc return large blocks to the kernel as soon as they are freed. By default it starts to
+/// keep them.
 pub fn keep_small() {
     // SAFETY: these only set parameters of the allocator.
     #[cfg(target_env = "gnu")]

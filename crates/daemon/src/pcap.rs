@@ -9,23 +9,24 @@ use anyhow::Result;
 use byteorder::LittleEndian;
 use pcap_file::pcap::{PcapHeader, PcapPacket};
 use ratelimit_analysis::recording::ethernet_header;
-use ratelimit_api::capture::Selection;
+use ratelimit_api::capture::CaptureKind;
 use ratelimit_dataplane::kernel::Sample;
 use ratelimit_policy::clock;
 
-/// With a VLAN tag, IPv6 and TCP.
+/// Enough for Ethernet with a VLAN tag, IPv6 and TCP.
 const HEADERS: usize = 96;
 
 pub struct Encoder {
     header: PcapHeader,
-    /// Fixed once, so that the file's time is steady if the wall clock is set.
+    /// The wall-clock time of the boot. It is read once, so that the timestamps do not jump if the
+    /// clock is set.
     booted: Duration,
     bytes: Vec<u8>,
 }
 
 impl Encoder {
-    pub fn new(selection: Selection) -> Result<Self> {
-        let snap_len = if selection == Selection::Dropped { Sample::SNAP_LEN } else { HEADERS };
+    pub fn new(kind: CaptureKind) -> Result<Self> {
+        let snap_len = if kind == CaptureKind::Dropped { Sample::SNAP_LEN } else { HEADERS };
         let header = PcapHeader {
             snaplen: snap_len as u32,
             endianness: pcap_file::Endianness::Little,
@@ -40,7 +41,7 @@ impl Encoder {
 
     pub fn add(&mut self, sample: &Sample) -> Result<()> {
         let data = &sample.data[..usize::from(sample.captured).min(Sample::SNAP_LEN)];
-        // A file has one link type, and the limiter's interfaces need not.
+        // A pcap file has one link type, so packets from raw-IP interfaces get an Ethernet header.
         let frame: Cow<[u8]> = match sample.raw_ip {
             0 => data.into(),
             _ => [&ethernet_header(data)[..], data].concat().into(),

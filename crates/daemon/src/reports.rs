@@ -4,7 +4,7 @@ use std::{net::IpAddr, process, time::Duration};
 
 use anyhow::Result;
 use ratelimit_api::report::{
-    DaemonStatus, Explanation, FloodRow, InForce, Stats, Status, TableStatus,
+    DaemonStatus, Explanation, FloodRow, PolicyReport, Stats, Status, TableStatus,
 };
 use ratelimit_dataplane::{
     kernel::{Flood, TableUse},
@@ -71,15 +71,10 @@ pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
     })
 }
 
-pub fn in_force(daemon: &Daemon) -> Result<InForce> {
-    let bans = daemon
-        .enforcer
-        .filter
-        .bans()
-        .all()?
-        .into_iter()
-        .map(|ban| daemon.fleet.attribute(ban.into()));
-    Ok(InForce {
+pub fn policy(daemon: &Daemon) -> Result<PolicyReport> {
+    let bans = daemon.enforcer.filter.bans().all()?;
+    let bans = bans.into_iter().map(|ban| daemon.fleet.attribute(ban.into()));
+    Ok(PolicyReport {
         listing: listing(daemon),
         lists: daemon.lists.clone(),
         bans: bans.collect(),

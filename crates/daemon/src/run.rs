@@ -1,4 +1,4 @@
-//! The daemon's start, its loop and its end.
+//! Starts the daemon, runs its main loop, and stops it.
 
 use std::{
     sync::Arc,
@@ -13,7 +13,10 @@ use ratelimit_dataplane::{
     host::{Interfaces, Notifications, prerequisites},
     kernel::LoadedLists,
 };
-use ratelimit_policy::{config::Config, lists, lists::Occasion};
+use ratelimit_policy::{
+    config::Config,
+    lists::{self, Occasion},
+};
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -44,7 +47,7 @@ use crate::{
 /// How often to try again to store changes that are only in memory.
 const STORE_RETRY: Duration = Duration::from_secs(5);
 
-enum Ending {
+enum Shutdown {
     Detach,
     /// Leaves the filter running for the next daemon.
     HandOver,
@@ -83,10 +86,10 @@ pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
         }
         serve(daemon, signals, log.left_out()).await
     });
-    // A list that is still being read is of no use any more.
+    // Does not wait for a list that is still being read.
     runtime.shutdown_background();
     match result {
-        Ok(Ending::HandOver) => Ok(()),
+        Ok(Shutdown::HandOver) => Ok(()),
         result => result.and(pins.remove_if_unused()),
     }
 }
@@ -173,7 +176,7 @@ fn start(
     Ok(daemon)
 }
 
-async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Result<Ending> {
+async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Result<Shutdown> {
     let Signals { mut interrupt, mut terminate, mut hand_over, hang_up, interfaces, addresses } =
         signals;
     // What came while no daemon ran applies before any command. The task reports a failure.
@@ -199,13 +202,13 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
 
     let mut store_retry = interval(STORE_RETRY);
     store_retry.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let ending = loop {
+    let shutdown = loop {
         daemon.enforcer.filter.peers.rescan().unwrap_or_else(|cause| error!("{cause:#}"));
         tokio::select! {
             biased;
-            _ = interrupt.recv() => break Ending::Detach,
-            _ = terminate.recv() => break Ending::Detach,
-            _ = hand_over.recv() => break Ending::HandOver,
+            _ = interrupt.recv() => break Shutdown::Detach,
+            _ = terminate.recv() => break Shutdown::Detach,
+            _ = hand_over.recv() => break Shutdown::HandOver,
             Some(ended) = tasks.join_next() => ended??,
             changed = interfaces.changed() => {
                 changed.context("cannot watch the interfaces")?;
@@ -224,17 +227,14 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
     };
     notify(&[NotifyState::Stopping]);
     daemon.enforcer.store_deferred();
-    match ending {
-        Ending::HandOver => info!("stopping; the filter goes on enforcing"),
-        Ending::Detach => {
-            daemon
-                .enforcer
-                .attachments
-                .detach(&[])?
-                .iter()
-                .for_each(|name| info!("detached from {name}"));
+    match shutdown {
+        Shutdown::HandOver => info!("stopping; the filter goes on enforcing"),
+        Shutdown::Detach => {
+            for name in daemon.enforcer.attachments.detach(&[])? {
+                info!("detached from {name}");
+            }
             info!("stopping; nothing is enforced");
         }
     }
-    Ok(ending)
+    Ok(shutdown)
 }

@@ -1,4 +1,4 @@
-//! Logs what has just been put in force, and what may surprise in it.
+//! Logs a summary of a new configuration, and warns about likely mistakes.
 
 use ratelimit_dataplane::host;
 use ratelimit_policy::{clock, model::ListedRule};
@@ -46,6 +46,7 @@ pub fn log_stored_changes(daemon: &Daemon) {
     let (now, instance) = (clock::now(), &daemon.launch.instance);
     let local = daemon.enforcer.local();
     let count = local.settings(now).count() + local.entries(now).count();
+    daemon.enforcer.storage.deferred().iter().for_each(|warning| warn!("{warning}"));
     if count > 0 {
         info!(
             "changes from earlier commands are still in force ({count}); {} shows them, and {} \

@@ -11,7 +11,7 @@ use ratelimit_policy::{
 
 use super::{
     Context,
-    options::{Force, Reach},
+    options::{Force, Scope},
 };
 
 pub const ALLOW_EXAMPLES: &str = "An allow wins over every deny, ban and limit.
@@ -40,7 +40,7 @@ pub struct Entries {
     tag: Option<Tag>,
 
     #[command(flatten)]
-    reach: Reach,
+    scope: Scope,
 
     #[command(flatten)]
     force: Force,
@@ -48,14 +48,14 @@ pub struct Entries {
 
 impl Entries {
     pub(super) fn add(self, access: Access, context: &Context) -> Result<()> {
-        let Self { sources, duration, tag, reach, force } = self;
+        let Self { sources, duration, tag, scope, force } = self;
         let is_most = || AddressSet::from_iter(sources.iter().copied()).covers_most_of_internet();
         ensure!(
             access == Access::Allow || force.force || !is_most(),
             "this would deny most of the public internet; if that is meant, allow your own \
              addresses first, and add --force"
         );
-        let kind = if reach.fleet { Request::FleetAccess } else { Request::Access };
+        let kind = if scope.fleet { Request::FleetAccess } else { Request::Access };
         let request = kind(AccessRequest { access, sources, tag, duration }, force.guard());
         context.output.print(&context.client.ask::<AccessOutcome>(&request)?)
     }

@@ -10,12 +10,12 @@ use std::{
 use anyhow::{Context as _, Result};
 use clap::Args;
 use ratelimit_api::{
-    capture::{Order, Selection},
-    control::{Session, wrong_usage},
+    capture::{CaptureKind, CaptureRequest},
+    control::{CaptureSession, wrong_usage},
 };
 use ratelimit_policy::value::{Span, printable};
 
-use super::{Context, output::remark};
+use super::{Context, output::print_note};
 
 /// Write a sample of the dropped packets as pcap; in a dry run, of those that would be dropped
 #[derive(Args)]
@@ -43,9 +43,10 @@ impl Capture {
             return Err(wrong_usage("pcap is not for a terminal; add `| tcpdump -n -r -`"));
         }
         let duration = self.duration.map(|span| span.0);
-        let order = Order { packets: Selection::Dropped, count: self.count.get(), duration };
+        let request =
+            CaptureRequest { packets: CaptureKind::Dropped, count: self.count.get(), duration };
         // Before the file is opened, so that a refusal leaves an earlier capture alone.
-        let session = Session::start(client, order, Session::catch_interrupts()?)?;
+        let session = CaptureSession::start(client, request, CaptureSession::catch_interrupts()?)?;
         let sink: Box<dyn Write> = if piped {
             Box::new(io::stdout())
         } else {
@@ -60,12 +61,12 @@ impl Capture {
                 file.with_context(|| format!("cannot write {}", printable(self.file.display())))?,
             )
         };
-        remark("Capturing dropped packets; Ctrl-C ends it");
+        print_note("Capturing dropped packets; Ctrl-C ends it");
         let captured = session.copy_to(sink, |_| ControlFlow::Continue(()))?;
         if !piped {
             return output.print(&captured);
         }
-        remark(&output.render(&captured)?);
+        print_note(&output.render(&captured)?);
         Ok(())
     }
 }

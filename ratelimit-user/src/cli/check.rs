@@ -7,8 +7,7 @@ use ratelimit_dataplane::{compile, host};
 use ratelimit_policy::{
     clock,
     config::{Config, DEFAULT_PATH, Flags},
-    lists,
-    lists::Occasion,
+    lists::{self, Occasion},
     resolve::Inputs,
     store::Changes,
 };

@@ -29,7 +29,8 @@ impl Detach {
             Ok(detached) => return output.print(&detached),
             Err(error) => error.downcast::<Unreachable>()?,
         };
-        // A daemon that hangs must not keep anybody locked out, but its maps stay its own.
+        // A hung daemon must not keep anybody locked out, so the links are removed without it. Its
+        // maps are left alone.
         let daemon = matches!(error, Unreachable::Silent(_));
         let lock = (!daemon).then(|| InstanceLock::take(instance)).transpose()?;
         let pins = Pins::of(instance);

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use clap::Args;
-use ratelimit_api::{control::Request, report::InForce};
+use ratelimit_api::{control::Request, report::PolicyReport};
 
 use super::Context;
 
@@ -10,6 +10,6 @@ pub struct List;
 
 impl List {
     pub(super) fn run(self, context: &Context) -> Result<()> {
-        context.output.print(&context.client.ask::<InForce>(&Request::List)?)
+        context.output.print(&context.client.ask::<PolicyReport>(&Request::List)?)
     }
 }

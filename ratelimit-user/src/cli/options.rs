@@ -44,7 +44,7 @@ impl From<LimitOptions> for Limit {
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Reach {
+pub struct Scope {
     /// On every host of the fleet
     #[arg(long)]
     pub fleet: bool,

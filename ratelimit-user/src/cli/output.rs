@@ -20,12 +20,12 @@ pub struct Output {
 }
 
 impl Output {
-    /// A reader that has seen enough is no failure, and changes no exit code.
+    /// A closed pipe, as with `| head`, is not an error.
     pub fn print(&self, report: &(impl Render + Serialize)) -> Result<()> {
         self.print_while_read(report).map(drop)
     }
 
-    /// Returns whether anybody still reads.
+    /// Returns `false` if the pipe is closed.
     pub fn print_while_read(&self, report: &(impl Render + Serialize)) -> Result<bool> {
         match writeln!(io::stdout(), "{}", self.render(report)?) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
@@ -47,13 +47,13 @@ impl Output {
     }
 }
 
-/// Tells the user something beside the output.
-pub fn remark(text: &str) {
+/// Prints to stderr, so that it stays out of the output.
+pub fn print_note(text: &str) {
     writeln!(io::stderr(), "{}", safe(&text)).ok();
 }
 
 pub fn fail(error: &Error) -> ExitCode {
-    // With stderr gone, the exit code is all that is left to tell it.
+    // If stderr is closed, the exit code still reports the failure.
     writeln!(io::stderr(), "error: {}", safe(&format_args!("{error:#}"))).ok();
     if error.is::<WrongUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }

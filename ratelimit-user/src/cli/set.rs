@@ -8,7 +8,7 @@ use ratelimit_policy::{
 
 use super::{
     Context,
-    options::{LimitOptions, Reach},
+    options::{LimitOptions, Scope},
 };
 
 /// Change a rule's limit, or give some sources their own
@@ -42,7 +42,7 @@ pub struct Set {
     duration: Option<Span>,
 
     #[command(flatten)]
-    reach: Reach,
+    scope: Scope,
 
     #[command(flatten)]
     limit: LimitOptions,
@@ -50,9 +50,9 @@ pub struct Set {
 
 impl Set {
     pub(super) fn run(self, context: &Context) -> Result<()> {
-        let Self { source, rule, total, duration, reach, limit } = self;
+        let Self { source, rule, total, duration, scope, limit } = self;
         let request = SetRequest { source, rule, limit: limit.into(), total, duration };
-        let kind = if reach.fleet { Request::FleetSet } else { Request::Set };
+        let kind = if scope.fleet { Request::FleetSet } else { Request::Set };
         context.output.print(&context.client.ask::<SetOutcome>(&kind(request))?)
     }
 }

@@ -38,9 +38,9 @@ impl Stats {
         }
         let ask = || client.ask::<report::Stats>(&Request::Stats);
         let mut stats = ask()?;
-        // The daemon's rates reach back to when it was last asked. A person wants those of now;
-        // a script wants its answer at once.
-        if for_a_person(output) && stats.interval_seconds > 2.0 * INTERVAL.as_secs_f64() {
+        // The daemon averages rates since it was last asked. A person wants current rates, so it is
+        // asked twice. A script gets the first answer without delay.
+        if is_interactive(output) && stats.interval_seconds > 2.0 * INTERVAL.as_secs_f64() {
             sleep(INTERVAL / 2);
             stats = ask()?;
         }
@@ -54,7 +54,7 @@ impl Stats {
         ask: impl Fn() -> Result<T>,
     ) -> Result<()> {
         loop {
-            if self.watch && for_a_person(output) {
+            if self.watch && is_interactive(output) {
                 write!(stdout(), "{CLEAR_SCREEN}")?;
             }
             if !(output.print_while_read(&stats)? && self.watch) {
@@ -66,6 +66,6 @@ impl Stats {
     }
 }
 
-fn for_a_person(output: &Output) -> bool {
+fn is_interactive(output: &Output) -> bool {
     !output.json && stdout().is_terminal()
 }

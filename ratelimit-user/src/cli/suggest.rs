@@ -8,7 +8,7 @@ use ratelimit_policy::{
     value::Span,
 };
 
-use super::{Context, options::CaptureOptions, output::remark};
+use super::{Context, options::CaptureOptions, output::print_note};
 use crate::render::Render;
 
 /// Print a configuration that fits a capture, or the traffic of the running limiter
@@ -32,7 +32,7 @@ impl Suggest {
     pub(super) fn run(self, Context { client, output, .. }: &Context) -> Result<()> {
         let traffic = match &self.file {
             Some(file) => self.capture.open(file)?.into(),
-            None => watch(client, self.duration.0, remark)?,
+            None => watch(client, self.duration.0, print_note)?,
         };
         let suggestion = suggest(traffic)?;
         Config::parse(&suggestion.text().to_string(), Path::new("/suggestion"), &Flags::default())

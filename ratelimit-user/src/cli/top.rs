@@ -7,8 +7,7 @@ use anyhow::Result;
 use clap::Args;
 use ratelimit_api::{
     control::Request,
-    report,
-    report::{Ranking, Selection},
+    report::{self, Ranking, Selection},
 };
 
 use super::{Context, options::Force};

@@ -8,7 +8,7 @@ use ratelimit_policy::{
 
 use super::{
     Context,
-    options::{Force, Reach},
+    options::{Force, Scope},
 };
 
 /// Take back a `set`, `allow` or `deny`, or lift a ban
@@ -39,7 +39,7 @@ pub struct Unset {
     all: bool,
 
     #[command(flatten)]
-    reach: Reach,
+    scope: Scope,
 
     #[command(flatten)]
     force: Force,
@@ -47,14 +47,14 @@ pub struct Unset {
 
 impl Unset {
     pub(super) fn run(self, context: &Context) -> Result<()> {
-        let Self { sources, tag, rule, all, reach, force } = self;
+        let Self { sources, tag, rule, all, scope, force } = self;
         let request = match (rule, tag) {
             _ if all => UnsetRequest::All,
             (Some(rule), _) if sources.is_empty() => UnsetRequest::Rule(rule),
             (_, Some(tag)) if sources.is_empty() => UnsetRequest::Tag(tag),
             (rule, tag) => UnsetRequest::Sources { sources, tag, rule },
         };
-        let kind = if reach.fleet { Request::FleetUnset } else { Request::Unset };
+        let kind = if scope.fleet { Request::FleetUnset } else { Request::Unset };
         let request = kind(request, force.guard());
         context.output.print(&context.client.ask::<UnsetOutcome>(&request)?)
     }

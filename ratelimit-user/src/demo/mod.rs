@@ -1,7 +1,7 @@
-//! `ratelimit demo`: this very binary protects a test host from a flood.
+//! `ratelimit demo`: runs this binary on a test host, and floods that host.
 //!
-//! The hosts are anonymous namespaces and the daemon dies with this process, so however the demo
-//! ends there is nothing to clean up.
+//! The hosts are anonymous namespaces and the daemon dies with this process. So nothing is left to
+//! clean up, however the demo ends.
 
 mod phase;
 
@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use ratelimit_lab::{Counters, Limiter, Wire, WireOptions};
 use serde_json::json;
 
-use self::phase::{Phase, SPEAKERS};
+use self::phase::{CLIENTS, Phase};
 
 const FIRST_LIMIT: &str = "--rate 1000 --burst 100";
 const CHANGE: &str = "set --rate 200";
@@ -27,8 +27,8 @@ pub fn run(json: bool) -> Result<()> {
     };
 
     say("Two clients send UDP to a test host, all in private network namespaces:")?;
-    for speaker in SPEAKERS {
-        say(&format!("  {speaker}"))?;
+    for client in CLIENTS {
+        say(&format!("  {client}"))?;
     }
     say("\nWith no limiter:")?;
     let open = measure(None)?;

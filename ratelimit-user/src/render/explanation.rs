@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ratelimit_api::report::{Explanation, RuleStanding, Tokens};
+use ratelimit_api::report::{ExplainedRule, Explanation, Tokens};
 use ratelimit_policy::{
     lists::ListRole,
     model::{Access, Action, ListedEntry, ListedOverride},
@@ -23,7 +23,7 @@ fn for_how_long(ends_in: Option<u64>) -> String {
     ends_in.map(|left| format!(", for {}", text::seconds(left))).unwrap_or_default()
 }
 
-impl Render for RuleStanding {
+impl Render for ExplainedRule {
     fn render(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dry = if self.dry_run { ", dry run" } else { "" };
         write!(f, "rule {} ({}{dry}): ", self.rule, self.matches)?;

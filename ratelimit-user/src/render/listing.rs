@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ratelimit_api::report::{BanRow, InForce};
+use ratelimit_api::report::{BanRow, PolicyReport};
 use ratelimit_policy::{
     lists::ListReport,
     model::{Action, Limit, ListedEntry, ListedOverride, ListedRule, Listing},
@@ -14,7 +14,7 @@ fn ends(ends_in: Option<u64>) -> String {
     ends_in.map_or("never".to_owned(), |left| format!("in {}", text::seconds(left)))
 }
 
-/// Only the values that were given, since an override takes the others from each rule.
+/// Only the values that the override gives. It inherits the others from each rule.
 pub(super) fn given(limit: &Limit) -> String {
     let Limit { rate, burst, bandwidth, bandwidth_burst, algorithm } = limit;
     let values = [
@@ -61,7 +61,7 @@ fn ban_line(BanRow { source, rule, ends_in, dry_run, shared_by }: &BanRow) -> St
     format!("{source}\t{rule}\t{origin}{dry}\t{}", ends(*ends_in))
 }
 
-impl Render for InForce {
+impl Render for PolicyReport {
     fn render(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Listing { rules, overrides, entries, ignored } = &self.listing;
         let tables: [(&str, Vec<String>); 4] = [

@@ -60,10 +60,14 @@ impl Render for Summary {
 impl Render for Replay {
     fn render(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}\n\n{}\n\n{}", self.capture.text(), self.stats.text(), self.sources.text())?;
-        if self.census.unlisted_drops > 0 {
-            write!(f, "\n{} more drops are in no row.", text::count(self.census.unlisted_drops))?;
+        if self.completeness.unlisted_drops > 0 {
+            write!(
+                f,
+                "\n{} more drops are in no row.",
+                text::count(self.completeness.unlisted_drops)
+            )?;
         }
-        if !self.census.sources_exact {
+        if !self.completeness.sources_exact {
             write!(
                 f,
                 "\nThere were too many sources to count apart: a row can lack what its source \

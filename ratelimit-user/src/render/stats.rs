@@ -26,7 +26,7 @@ fn verdict_lines(verdicts: &Verdicts, scope: &str) -> Vec<String> {
 }
 
 impl Render for Count {
-    /// As four cells.
+    /// Four cells, separated by tabs.
     fn render(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cells = [
             text::count(self.packets),

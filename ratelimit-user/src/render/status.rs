@@ -9,7 +9,7 @@ use ratelimit_policy::value::printable;
 
 use super::{Render, text};
 
-/// The interfaces that the filter is, or is not, at work on.
+/// The names of the interfaces that are protected, or of those that are not.
 fn names(status: &Status, attached: bool) -> String {
     let chosen = |it: &&InterfaceStatus| (it.state == InterfaceState::Attached) == attached;
     let names: Vec<_> = status.interfaces.iter().filter(chosen).map(|it| &*it.name).collect();

@@ -6,8 +6,8 @@ use ratelimit_analysis::suggest::{Advice, Outlier, Spread, Suggestion};
 
 use super::{Render, text};
 
-/// A service's sources with one packet each look forged from this number on, if they are most.
-const MANY_STRANGERS: usize = 10_000;
+/// From this number on, sources with one packet each look forged, if they are also the majority.
+const MANY_ONE_PACKET_SOURCES: usize = 10_000;
 
 const FEW_SOURCES: usize = 10;
 
@@ -65,7 +65,7 @@ impl Render for Advice {
         if *sources < FEW_SOURCES {
             comment(f, "So few sources say little about what is ordinary.")?;
         }
-        if self.one_packet_sources >= MANY_STRANGERS.max(sources / 2) {
+        if self.one_packet_sources >= MANY_ONE_PACKET_SOURCES.max(sources / 2) {
             comment(
                 f,
                 "Most sources sent one packet. If that was a flood, total and new_sources are too high.",

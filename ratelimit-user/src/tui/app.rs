@@ -8,7 +8,7 @@ use ratelimit_api::report::{Grouping, Overview, Ranking, Selection, Stats, TopRo
 use ratelimit_policy::{model::Access, value::Span};
 
 use super::{
-    dialog::{Action, Dialog},
+    dialog::{Dialog, SourceCommand},
     history::History,
 };
 
@@ -17,18 +17,19 @@ const PAGE: isize = 10;
 pub struct App {
     pub overview: Overview,
     /// Why `overview` is out of date.
-    pub trouble: Option<String>,
+    pub error: Option<String>,
     pub history: History,
     pub dialog: Option<Dialog>,
-    /// The position of the selected source. Once moved, it follows that source.
+    /// The position of the selected source. `None` is the top row. After the user has moved it, the
+    /// cursor follows its source.
     pub cursor: Option<usize>,
     selection: Selection,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Effect {
+pub enum Reaction {
     Select(Selection),
-    Perform(Action),
+    Perform(SourceCommand),
     Suspend,
     Quit,
 }
@@ -36,12 +37,12 @@ pub enum Effect {
 impl App {
     pub fn new(overview: Overview) -> Self {
         let (selection, history) = (overview.selection, History::default());
-        Self { overview, trouble: None, history, dialog: None, cursor: None, selection }
+        Self { overview, error: None, history, dialog: None, cursor: None, selection }
     }
 
     pub fn update(&mut self, next: Result<Overview>) {
         self.history.record(next.as_ref().ok().map(|it| &it.stats), Instant::now());
-        self.trouble = next.as_ref().err().map(|cause| format!("{cause:#}"));
+        self.error = next.as_ref().err().map(|cause| format!("{cause:#}"));
         let Ok(next) = next else { return };
         let followed = self.cursor.and(self.selected()).and_then(|selected| {
             let mut rows = next.sources.iter().map(|row| &row.totals);
@@ -50,30 +51,32 @@ impl App {
         (self.cursor, self.overview) = (followed, next);
     }
 
-    /// Counters that came between two overviews.
+    /// Takes counters that arrived between two overviews.
     pub fn count(&mut self, stats: Result<Stats>) {
         match stats {
             Ok(stats) => {
                 self.history.record(Some(&stats), Instant::now());
                 self.overview.stats = stats;
             }
-            Err(cause) => self.trouble = Some(format!("{cause:#}")),
+            Err(cause) => self.error = Some(format!("{cause:#}")),
         }
     }
 
-    pub fn answer(&mut self, action: Action, result: Result<String>) {
-        // The result of a change is shown even if nobody waited for it.
-        if self.dialog == Some(Dialog::Waiting(action)) || matches!(action, Action::Add(..)) {
+    pub fn answer(&mut self, command: SourceCommand, result: Result<String>) {
+        // The result of an allow or deny is shown even if the user has closed the dialog.
+        if self.dialog == Some(Dialog::Waiting(command))
+            || matches!(command, SourceCommand::Add(..))
+        {
             let failed = result.is_err();
             let text = result.unwrap_or_else(|cause| format!("{cause:#}"));
-            self.dialog = Some(Dialog::Answer { action, failed, text, scroll: 0 });
+            self.dialog = Some(Dialog::Answer { command, failed, text, scroll: 0 });
         }
     }
 
-    pub fn press(&mut self, KeyEvent { code, modifiers, .. }: KeyEvent) -> Option<Effect> {
+    pub fn press(&mut self, KeyEvent { code, modifiers, .. }: KeyEvent) -> Option<Reaction> {
         match (code, modifiers - KeyModifiers::SHIFT) {
-            (KeyCode::Char('c'), KeyModifiers::CONTROL) => Some(Effect::Quit),
-            (KeyCode::Char('z'), KeyModifiers::CONTROL) => Some(Effect::Suspend),
+            (KeyCode::Char('c'), KeyModifiers::CONTROL) => Some(Reaction::Quit),
+            (KeyCode::Char('z'), KeyModifiers::CONTROL) => Some(Reaction::Suspend),
             (_, KeyModifiers::NONE) => match self.dialog.take() {
                 Some(dialog) => self.press_in(dialog, code),
                 None => self.press_in_list(code),
@@ -83,26 +86,26 @@ impl App {
     }
 
     /// Any key without a meaning closes the dialog.
-    fn press_in(&mut self, dialog: Dialog, key: KeyCode) -> Option<Effect> {
+    fn press_in(&mut self, dialog: Dialog, key: KeyCode) -> Option<Reaction> {
         match (dialog, key) {
             (Dialog::Confirm(access, source), KeyCode::Char(key @ ('y' | 'h'))) => {
                 let duration = (key == 'h').then_some(Span(Duration::from_hours(1)));
-                self.perform(Action::Add(access, source, duration))
+                self.perform(SourceCommand::Add(access, source, duration))
             }
-            (Dialog::Answer { action, failed, text, scroll }, key) => {
+            (Dialog::Answer { command, failed, text, scroll }, key) => {
                 let scroll = scroll.saturating_add_signed(step(key)? as i16);
-                self.dialog = Some(Dialog::Answer { action, failed, text, scroll });
+                self.dialog = Some(Dialog::Answer { command, failed, text, scroll });
                 None
             }
             _ => None,
         }
     }
 
-    fn press_in_list(&mut self, key: KeyCode) -> Option<Effect> {
+    fn press_in_list(&mut self, key: KeyCode) -> Option<Reaction> {
         let Selection { by, grouping } = self.selection;
         let last = self.overview.sources.len().checked_sub(1);
         match key {
-            KeyCode::Char('q') | KeyCode::Esc => return Some(Effect::Quit),
+            KeyCode::Char('q') | KeyCode::Esc => return Some(Reaction::Quit),
             KeyCode::Char('s') | KeyCode::Tab => {
                 let by = if by == Ranking::Dropped { Ranking::Passed } else { Ranking::Dropped };
                 return self.select(Selection { by, grouping });
@@ -113,7 +116,7 @@ impl App {
                 return self.select(Selection { by, grouping });
             }
             KeyCode::Char('e') | KeyCode::Enter => {
-                return self.perform(Action::Explain(self.selected()?.source));
+                return self.perform(SourceCommand::Explain(self.selected()?.source));
             }
             KeyCode::Char(key @ ('a' | 'd')) => {
                 let access = if key == 'a' { Access::Allow } else { Access::Deny };
@@ -133,14 +136,14 @@ impl App {
         Some(&self.overview.sources.get(self.cursor.unwrap_or(0))?.totals)
     }
 
-    fn select(&mut self, selection: Selection) -> Option<Effect> {
+    fn select(&mut self, selection: Selection) -> Option<Reaction> {
         (self.selection, self.cursor) = (selection, None);
-        Some(Effect::Select(selection))
+        Some(Reaction::Select(selection))
     }
 
-    fn perform(&mut self, action: Action) -> Option<Effect> {
-        self.dialog = Some(Dialog::Waiting(action));
-        Some(Effect::Perform(action))
+    fn perform(&mut self, command: SourceCommand) -> Option<Reaction> {
+        self.dialog = Some(Dialog::Waiting(command));
+        Some(Reaction::Perform(command))
     }
 }
 
@@ -177,12 +180,12 @@ pub mod tests {
         Overview { sources: sources.iter().map(row).collect(), ..Overview::default() }
     }
 
-    pub fn press(app: &mut App, keys: &str) -> Vec<Effect> {
+    pub fn press(app: &mut App, keys: &str) -> Vec<Reaction> {
         keys.chars().filter_map(|key| app.press(KeyCode::Char(key).into())).collect()
     }
 
-    fn deny(source: &str) -> [Effect; 1] {
-        [Effect::Perform(Action::Add(Access::Deny, source.parse().unwrap(), None))]
+    fn deny(source: &str) -> [Reaction; 1] {
+        [Reaction::Perform(SourceCommand::Add(Access::Deny, source.parse().unwrap(), None))]
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What can be done to a source, and the boxes that ask and tell about it.
+//! The commands for the selected source, and their dialogs.
 
 use ratelimit_policy::{
     model::Access,
@@ -6,25 +6,25 @@ use ratelimit_policy::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
+pub enum SourceCommand {
     Explain(Source),
     Add(Access, Source, Option<Span>),
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Dialog {
-    /// Holds on to the source that it names, however the list changes behind it.
+    /// Keeps its source, even if the list behind it changes.
     Confirm(Access, Source),
-    Waiting(Action),
+    Waiting(SourceCommand),
     Answer {
-        action: Action,
+        command: SourceCommand,
         failed: bool,
         text: String,
         scroll: u16,
     },
 }
 
-impl Action {
+impl SourceCommand {
     pub fn title(self) -> String {
         match self {
             Self::Explain(source) => format!("explain {source}"),

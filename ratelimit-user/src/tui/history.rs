@@ -19,7 +19,7 @@ pub struct History {
 impl History {
     pub fn record(&mut self, stats: Option<&Stats>, now: Instant) {
         let passed = self.last.map_or(1.0, |last| (now - last).div_duration_f64(INTERVAL));
-        // An answer to a key press is too early; one after a pause leaves a gap.
+        // A sample that a key press caused comes too early and is skipped. A late one leaves a gap.
         let Some(missed) = (passed.round() as usize).checked_sub(1) else { return };
         (0..missed.min(SAMPLES)).for_each(|_| self.samples.push_front(None));
         self.samples.push_front(stats.filter(|it| is_current(it)).map(|it| it.all.clone()));
@@ -33,7 +33,7 @@ impl History {
     }
 }
 
-/// The daemon's rates reach back to when it was last asked, which at first can be days.
+/// The daemon averages rates since it was last asked. For the first answer that can be days.
 pub fn is_current(stats: &Stats) -> bool {
     stats.interval_seconds < 3.0 * INTERVAL.as_secs_f64()
 }

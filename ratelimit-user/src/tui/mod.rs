@@ -19,7 +19,7 @@ use ratelimit_api::{
 };
 
 use self::{
-    app::{App, Effect},
+    app::{App, Reaction},
     screen::Screen,
     workers::{Event, Workers},
 };
@@ -32,7 +32,7 @@ pub fn run(instance: &Instance, selection: Selection, guard: Guard) -> Result<()
     loop {
         screen.draw(|frame| view::draw(frame, &mut app))?;
         for event in workers.events() {
-            let effect = match event {
+            let reaction = match event {
                 Event::Key(key) => app.press(key),
                 Event::Overview(overview) => {
                     app.update(*overview);
@@ -42,20 +42,20 @@ pub fn run(instance: &Instance, selection: Selection, guard: Guard) -> Result<()
                     app.count(*stats);
                     None
                 }
-                Event::Answer(action, text) => {
-                    app.answer(action, text);
+                Event::Answer(command, text) => {
+                    app.answer(command, text);
                     None
                 }
                 Event::Resized => None,
-                Event::Suspend => Some(Effect::Suspend),
+                Event::Suspend => Some(Reaction::Suspend),
                 Event::End(result) => return result,
             };
-            match effect {
+            match reaction {
                 None => {}
-                Some(Effect::Select(selection)) => workers.select(selection),
-                Some(Effect::Perform(action)) => workers.perform(action),
-                Some(Effect::Suspend) => screen.suspend()?,
-                Some(Effect::Quit) => return Ok(()),
+                Some(Reaction::Select(selection)) => workers.select(selection),
+                Some(Reaction::Perform(command)) => workers.perform(command),
+                Some(Reaction::Suspend) => screen.suspend()?,
+                Some(Reaction::Quit) => return Ok(()),
             }
         }
     }

@@ -1,7 +1,7 @@
-//! When the daemon is asked.
+//! Polls the daemon.
 //!
-//! An overview scans the whole table, which takes seconds if that has millions of sources. Such
-//! scans get pauses between them, and the counters alone keep the graphs going.
+//! An overview scans the whole table, which takes seconds with millions of sources. Slow scans get
+//! pauses between them, and meanwhile the graphs are fed from the counters.
 
 use std::{
     iter,
@@ -22,21 +22,21 @@ use ratelimit_api::{
 };
 
 pub const INTERVAL: Duration = Duration::from_secs(1);
-/// The daemon keeps a scan for three seconds, to tell the next one's rates by.
+/// The daemon computes rates from the previous scan, and keeps that for only three seconds.
 const LONGEST_PAUSE: Duration = Duration::from_millis(2500);
 
-/// Both block until their next item. A new selection gets an overview at once.
+/// Both iterators block until their next item. A new selection gets an overview at once.
 pub fn start(
     instance: &Instance,
     mut selection: Selection,
     selected: Receiver<Selection>,
 ) -> (impl Iterator<Item = Result<Overview>> + use<>, impl Iterator<Item = Result<Stats>> + use<>) {
-    // A quick overview clears it before it is first read.
+    // If overviews are quick, the first one clears this before it is read.
     let slow = Arc::new(AtomicBool::new(true));
     let (client, is_slow) = (Client::new(instance), slow.clone());
     let stats = iter::repeat_with(move || {
         thread::sleep(INTERVAL);
-        // A daemon that hangs shows here first, since an overview may take long.
+        // An overview may take long anyway, so `status` is what notices a hung daemon.
         match client.ask::<Status>(&Request::Status) {
             Ok(_) => is_slow.load(Relaxed).then(|| client.ask(&Request::Stats)),
             Err(cause) => Some(Err(cause)),

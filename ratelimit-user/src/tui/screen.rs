@@ -1,4 +1,4 @@
-//! Takes the terminal over, and gives it back however the program ends.
+//! Switches the terminal to full screen, and restores it however the program ends.
 
 use std::{
     io::{self, stdout},
@@ -19,7 +19,7 @@ use ratatui::{
     },
 };
 
-/// Dropping a `Terminal` panics once the terminal has hung up, and `leave` does its work.
+/// The `Terminal` is never dropped, since that panics after a hang-up. `leave` cleans up instead.
 pub struct Screen(ManuallyDrop<DefaultTerminal>);
 
 impl Screen {
@@ -45,7 +45,7 @@ impl Screen {
         leave();
         raise(Signal::SIGSTOP)?;
         enter()?;
-        // A new one does not take for granted what the old one drew.
+        // A new `Terminal` redraws the whole screen.
         *self.0 = Terminal::new(CrosstermBackend::new(stdout()))?;
         Ok(())
     }
@@ -57,7 +57,7 @@ impl Drop for Screen {
     }
 }
 
-/// Pasted text is marked, so that it is not taken for keys that deny somebody.
+/// Bracketed paste keeps pasted text from being read as keys, which could deny a source.
 fn enter() -> io::Result<()> {
     enable_raw_mode()?;
     execute!(stdout(), EnterAlternateScreen, EnableBracketedPaste)

@@ -1,4 +1,4 @@
-//! The threads that wait: for keys, for signals and for the daemon.
+//! The threads that wait for keys, signals and the daemon.
 
 use std::{
     iter,
@@ -19,7 +19,7 @@ use signal_hook::{
     iterator::Signals,
 };
 
-use super::{dialog::Action, polling};
+use super::{dialog::SourceCommand, polling};
 use crate::render::Render;
 
 pub enum Event {
@@ -27,7 +27,7 @@ pub enum Event {
     Resized,
     Overview(Box<Result<Overview>>),
     Stats(Box<Result<Stats>>),
-    Answer(Action, Result<String>),
+    Answer(SourceCommand, Result<String>),
     Suspend,
     End(Result<()>),
 }
@@ -56,7 +56,8 @@ impl Workers {
         Ok(workers)
     }
 
-    /// Waits for one, and adds all that are there by then, so that a slow terminal never lags.
+    /// Waits for an event, and returns it with all others that are queued. One redraw then covers
+    /// them all.
     pub fn events(&self) -> impl Iterator<Item = Event> {
         self.events.recv().into_iter().chain(self.events.try_iter())
     }
@@ -65,9 +66,11 @@ impl Workers {
         self.selections.send(selection).ok();
     }
 
-    pub fn perform(&self, action: Action) {
+    pub fn perform(&self, command: SourceCommand) {
         let (instance, guard) = (self.instance.clone(), self.guard);
-        self.forward(iter::once_with(move || Event::Answer(action, ask(&instance, action, guard))));
+        self.forward(iter::once_with(move || {
+            Event::Answer(command, ask(&instance, command, guard))
+        }));
     }
 
     fn forward(&self, mut events: impl Iterator<Item = Event> + Send + 'static) {
@@ -85,14 +88,14 @@ fn input() -> impl Iterator<Item = Event> {
     })
 }
 
-fn ask(instance: &Instance, action: Action, guard: Guard) -> Result<String> {
+fn ask(instance: &Instance, command: SourceCommand, guard: Guard) -> Result<String> {
     let client = Client::new(instance);
-    match action {
-        Action::Explain(source) => Ok(client
+    match command {
+        SourceCommand::Explain(source) => Ok(client
             .ask::<Explanation>(&Request::Explain(source.net().addr()))?
             .text()
             .to_string()),
-        Action::Add(access, source, duration) => {
+        SourceCommand::Add(access, source, duration) => {
             let request = AccessRequest { access, sources: vec![source], tag: None, duration };
             let outcome: AccessOutcome = client.ask(&Request::Access(request, guard))?;
             let undo = instance.command(&format!("unset {source}"));

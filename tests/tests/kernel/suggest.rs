@@ -186,7 +186,7 @@ fn suggest_and_the_program_agree_on_what_is_neighbour_discovery() {
         assert_eq!(replayed["dropped"]["packets"] == 0, exempt, "{packet:?}");
         let suggested = bed.run(&format!("suggest {capture}"));
         match exempt {
-            true => _ = suggested.assert_fails(1, &["0 packets"]),
+            true => suggested.assert_fails(1, &["0 packets"]),
             false => assert_eq!(suggested.code, 0, "{packet:?}"),
         }
     }

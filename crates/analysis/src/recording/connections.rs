@@ -1,4 +1,5 @@
-//! Tells the replies on the host's own connections from other packets, as a socket lookup would.
+//! Finds the packets that belong to connections which the host opened. The running filter asks the
+//! kernel's sockets, but a capture has only packets to go by.
 
 use std::net::IpAddr;
 
@@ -6,13 +7,14 @@ use schnellru::{ByLength, LruMap};
 
 use super::packet::{FIRST_EPHEMERAL_PORT, Headers, TcpKind, Transport};
 
-const MOST_FLOWS: u32 = 1 << 16;
+const MAX_FLOWS: u32 = 1 << 16;
 
 pub struct Connections {
     own: LruMap<Flow, ()>,
-    /// UDP that others began. Apart, so that a flood cannot push the host's own out.
-    foreign: LruMap<Flow, ()>,
-    /// By [`Flow::listener`]: the ports on which the host has accepted a stranger.
+    /// UDP flows that others started. They have their own table, so that a flood cannot evict the
+    /// host's flows.
+    inbound: LruMap<Flow, ()>,
+    /// Whether the host serves clients on a port. Indexed by [`Flow::listener`].
     listening: Vec<bool>,
 }
 
@@ -26,8 +28,8 @@ struct Flow {
 
 impl Connections {
     pub fn new() -> Self {
-        let flows = || LruMap::new(ByLength::new(MOST_FLOWS));
-        Self { own: flows(), foreign: flows(), listening: vec![false; 2 << 16] }
+        let flows = || LruMap::new(ByLength::new(MAX_FLOWS));
+        Self { own: flows(), inbound: flows(), listening: vec![false; 2 << 16] }
     }
 
     pub fn sent(&mut self, headers: &Headers) {
@@ -41,16 +43,17 @@ impl Connections {
                 self.listening[flow.listener()] = true;
                 false
             }
-            // A connection that is older than the capture.
+            // The handshake came before the capture started, so the ports must tell who opened it.
             Transport::Tcp(_, TcpKind::Other) => {
                 ephemeral
                     && flow.remote_port < FIRST_EPHEMERAL_PORT
                     && !self.listening[flow.listener()]
             }
             _ if ephemeral => {
-                // Nobody serves clients on well-known ports: that was a reply which the capture
-                // saw without its question.
-                let answers = flow.remote_port >= 1024 && self.foreign.peek(&flow).is_some();
+                // If the peer sent first, the host is answering as a server. But a peer on a
+                // well-known port is no client: its packet was a reply to a request from before the
+                // capture.
+                let answers = flow.remote_port >= 1024 && self.inbound.peek(&flow).is_some();
                 self.listening[flow.listener()] |= answers;
                 !self.listening[flow.listener()]
             }
@@ -72,7 +75,7 @@ impl Connections {
         }
         let own = self.own.get(&flow).is_some();
         if !own && !flow.tcp && flow.local_port >= FIRST_EPHEMERAL_PORT {
-            self.foreign.insert(flow, ());
+            self.inbound.insert(flow, ());
         }
         own
     }

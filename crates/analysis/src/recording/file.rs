@@ -28,7 +28,7 @@ pub struct CaptureFile {
     len: u64,
 }
 
-pub struct Record<'a> {
+pub struct CapturedFrame<'a> {
     pub link: DataLink,
     pub at: Duration,
     pub data: &'a [u8],
@@ -65,7 +65,11 @@ impl CaptureFile {
     }
 
     /// Visits every record, and shows a terminal how far `task` has come.
-    pub fn read(&self, task: &str, mut visit: impl FnMut(Record) -> Result<()>) -> Result<Ending> {
+    pub fn read(
+        &self,
+        task: &str,
+        mut visit: impl FnMut(CapturedFrame) -> Result<()>,
+    ) -> Result<Ending> {
         (&self.file).rewind()?;
         let progress = ProgressBar::new(self.len)
             .with_style(ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left")?)
@@ -80,21 +84,23 @@ impl CaptureFile {
         })?;
         let input = magic.as_slice().chain(&mut unpacked);
         let mut count = 0;
-        let counted = |record: Record| {
+        let counted = |record: CapturedFrame| {
             count += 1u64;
             visit(record)
         };
-        let flaw = match magic {
+        let damage = match magic {
             PCAPNG_MAGIC => read_pcapng(input, counted)?,
             _ => read_pcap(input, counted)?,
         };
-        match flaw {
+        match damage {
             None => Ok(Ending::Whole),
-            Some(Flaw::Short) if !matches!(unpacked.read(&mut [0]), Ok(1..)) => Ok(Ending::CutOff),
-            Some(flaw) => {
-                let cause = match flaw {
-                    Flaw::Short => anyhow!("a record claims more than {BUFFER} bytes"),
-                    Flaw::Invalid(error) => error,
+            Some(Damage::Short) if !matches!(unpacked.read(&mut [0]), Ok(1..)) => {
+                Ok(Ending::CutOff)
+            }
+            Some(damage) => {
+                let cause = match damage {
+                    Damage::Short => anyhow!("a record claims more than {BUFFER} bytes"),
+                    Damage::Invalid(error) => error,
                 };
                 bail!(
                     "it is damaged after packet {count} ({cause:#}); keep the part before with \
@@ -106,12 +112,12 @@ impl CaptureFile {
 }
 
 /// Why the records end before the file does.
-enum Flaw {
+enum Damage {
     Short,
     Invalid(Error),
 }
 
-impl Flaw {
+impl Damage {
     fn of(error: io::Error) -> Result<Option<Self>> {
         if error.kind() == ErrorKind::UnexpectedEof {
             return Ok(Some(Self::Short));
@@ -125,15 +131,15 @@ const NO_CAPTURE: &str = "it is neither pcap nor pcapng; write it with `tcpdump 
 
 fn read_pcap(
     input: impl Read,
-    mut visit: impl FnMut(Record) -> Result<()>,
-) -> Result<Option<Flaw>> {
+    mut visit: impl FnMut(CapturedFrame) -> Result<()>,
+) -> Result<Option<Damage>> {
     let mut reader = PcapReader::with_capacity(input, BUFFER).map_err(|_| anyhow!(NO_CAPTURE))?;
     let header = reader.header();
     let unit = if header.ts_resolution == PcapTsResolution::NanoSecond { 1 } else { 1000 };
     // Raw, because real files break the rules on lengths that the checked form insists on.
     while let Some(packet) = reader.next_raw_packet() {
         match packet {
-            Ok(packet) => visit(Record {
+            Ok(packet) => visit(CapturedFrame {
                 link: header.datalink,
                 at: Duration::from_secs(packet.ts_sec.into())
                     + Duration::from_nanos(u64::from(packet.ts_frac) * unit),
@@ -142,8 +148,8 @@ fn read_pcap(
                 interface: 0,
                 direction: Direction::Unknown,
             })?,
-            Err(PcapReadError::Io(error)) => return Flaw::of(error),
-            Err(error) => return Ok(Some(Flaw::Invalid(error.into()))),
+            Err(PcapReadError::Io(error)) => return Damage::of(error),
+            Err(error) => return Ok(Some(Damage::Invalid(error.into()))),
         }
     }
     Ok(None)
@@ -151,12 +157,12 @@ fn read_pcap(
 
 fn read_pcapng(
     input: impl Read,
-    mut visit: impl FnMut(Record) -> Result<()>,
-) -> Result<Option<Flaw>> {
+    mut visit: impl FnMut(CapturedFrame) -> Result<()>,
+) -> Result<Option<Damage>> {
     let mut reader = PcapNgReader::with_capacity(input, BUFFER).map_err(|_| anyhow!(NO_CAPTURE))?;
     while let Some(block) = reader.next_block() {
         match block {
-            Ok((Block::EnhancedPacket(packet), state)) => visit(Record {
+            Ok((Block::EnhancedPacket(packet), state)) => visit(CapturedFrame {
                 link: (state.interfaces().get(packet.interface_id as usize))
                     .context("a packet names an interface that the file does not describe")?
                     .linktype,
@@ -173,8 +179,8 @@ fn read_pcapng(
                 bail!("it is an obsolete kind of pcapng; convert it with `editcap FILE NEW`")
             }
             Ok(_) => {}
-            Err(PcapNgReadError::Io(error)) => return Flaw::of(error),
-            Err(error) => return Ok(Some(Flaw::Invalid(error.into()))),
+            Err(PcapNgReadError::Io(error)) => return Damage::of(error),
+            Err(error) => return Ok(Some(Damage::Invalid(error.into()))),
         }
     }
     Ok(None)

@@ -1,7 +1,7 @@
-//! Works out which addresses of a capture are the host's.
+//! Works out which addresses in a capture belong to the host.
 //!
-//! The host is one end of every conversation, so they are the few addresses that cover all
-//! conversations. Where that leaves a choice, hints decide.
+//! The host is one end of every conversation. So it picks the address that is in the most
+//! conversations, removes those, and repeats. Hints such as a packet's direction break ties.
 
 use std::net::IpAddr;
 
@@ -10,47 +10,49 @@ use foldhash::{HashMap, HashSet};
 use schnellru::{ByLength, LruMap};
 
 use super::{
-    link::{Carried, Direction, Mac},
+    link::{Direction, IpPayload, Mac},
     packet::{FIRST_EPHEMERAL_PORT, Packet, TcpKind, Transport},
 };
 
-const MOST_CONVERSATIONS: usize = 1 << 14;
-const MOST_ADDRESSES: usize = 256;
+const MAX_CONVERSATIONS: usize = 1 << 14;
+const MAX_ADDRESSES: usize = 256;
 
-pub struct Survey<'a> {
-    /// Of the machine that reads the capture, which is often the one that wrote it.
+pub struct HostFinder<'a> {
+    /// The addresses of the machine that reads the capture, which often also wrote it.
     local: &'a [IpAddr],
-    /// Those that no address in `found` explains. The lower address comes first.
-    conversations: HashMap<[IpAddr; 2], [End; 2]>,
+    /// The conversations in which no address of `found` takes part. The lower address comes first.
+    conversations: HashMap<[IpAddr; 2], [Party; 2]>,
     found: HashSet<IpAddr>,
-    /// The host's, by interface. A switch also hands it some frames for its neighbours.
+    /// The host's MAC address on each interface. A switch also floods it with some frames for other
+    /// hosts.
     macs: HashMap<u64, Mac>,
-    /// Who sent to the host. A container's answers to them come in too, on its bridge.
+    /// Addresses that sent to the host. They cannot be the host, although a container's answers to
+    /// them also show as incoming, on its bridge.
     peers: LruMap<IpAddr, ()>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct End {
-    /// The capture's own directions say that this is the host.
+struct Party {
+    /// The direction flags in the capture say that this end is the host.
     marked: bool,
     receives: bool,
     serves: bool,
     /// The interface and Ethernet address that it receives on.
-    station: Option<(u64, Mac)>,
+    link_address: Option<(u64, Mac)>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> HostFinder<'a> {
     pub fn new(local: &'a [IpAddr]) -> Self {
         Self {
             local,
             conversations: HashMap::default(),
             found: HashSet::default(),
             macs: HashMap::default(),
-            peers: LruMap::new(ByLength::new(4 * MOST_CONVERSATIONS as u32)),
+            peers: LruMap::new(ByLength::new(4 * MAX_CONVERSATIONS as u32)),
         }
     }
 
-    pub fn add(&mut self, carried: &Carried, packet: &Packet) -> Result<()> {
+    pub fn add(&mut self, payload: &IpPayload, packet: &Packet) -> Result<()> {
         let (source, destination) = (packet.headers.source, packet.headers.destination);
         if self.found.contains(&destination) {
             if packet.direction == Direction::In {
@@ -74,10 +76,10 @@ impl<'a> Survey<'a> {
             to.serves = !from.serves;
         }
         to.receives = true;
-        to.station = carried.to.map(|mac| (carried.interface, mac));
+        to.link_address = payload.to.map(|mac| (payload.interface, mac));
         to.marked |= packet.direction == Direction::In;
         from.marked |= packet.direction == Direction::Out;
-        if self.conversations.len() >= MOST_CONVERSATIONS {
+        if self.conversations.len() >= MAX_CONVERSATIONS {
             self.take_likeliest()?;
         }
         Ok(())
@@ -98,13 +100,13 @@ impl<'a> Survey<'a> {
             return Ok(());
         };
         ensure!(
-            self.found.len() < MOST_ADDRESSES,
+            self.found.len() < MAX_ADDRESSES,
             "it holds the traffic of many hosts; name the one to protect with --host ADDRESS"
         );
         self.found.insert(host);
         for (addresses, ends) in self.conversations.extract_if(|pair, _| pair.contains(&host)) {
             let own = usize::from(addresses[1] == host);
-            self.macs.extend(ends[own].station);
+            self.macs.extend(ends[own].link_address);
             if ends[own].marked {
                 self.peers.insert(addresses[1 - own], ());
             }
@@ -124,7 +126,8 @@ impl<'a> Survey<'a> {
                     ((false, ..), (true, ..)) => -8,
                     (this, other) if this > other => 8,
                     (this, other) if this < other => 0,
-                    // Less than two conversations: a host may be the client of two servers.
+                    // A server scores less than two conversations of a client, since the host may
+                    // be a client of two servers.
                     _ if ends[this].serves => 3,
                     _ => 2,
                 };
@@ -134,13 +137,13 @@ impl<'a> Survey<'a> {
         likely.max_by_key(|&(address, score)| (score, address)).map(|(address, _)| address)
     }
 
-    fn is_elsewhere(&self, address: IpAddr, end: &End) -> bool {
+    fn is_elsewhere(&self, address: IpAddr, end: &Party) -> bool {
         let is_other = |(interface, mac)| self.macs.get(&interface).is_some_and(|own| *own != mac);
-        end.station.is_some_and(is_other) || self.peers.peek(&address).is_some()
+        end.link_address.is_some_and(is_other) || self.peers.peek(&address).is_some()
     }
 }
 
-/// Judging by the first packet of a conversation.
+/// Guesses from the first packet of a conversation.
 fn is_from_a_server(transport: Transport) -> bool {
     match transport {
         Transport::Tcp(_, TcpKind::Syn) => false,

@@ -1,28 +1,28 @@
-//! Takes the link layer off a record.
+//! Strips the link-layer header from a captured frame.
 
 use etherparse::EtherType;
 use pcap_file::DataLink;
 
-use super::file::Record;
+use super::file::CapturedFrame;
 
 const ARPHRD_LOOPBACK: [u8; 2] = libc::ARPHRD_LOOPBACK.to_be_bytes();
 
 pub type Mac = [u8; 6];
 
-/// As far as the capture says.
+/// The direction that the capture file records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     Unknown,
     In,
     Out,
-    /// On loopback, or overheard on the way to another host.
+    /// On loopback, or addressed to another host.
     Neither,
 }
 
-/// What a link layer carried.
-pub struct Carried<'a> {
+/// The IP packet in a frame, and what the link layer says about it.
+pub struct IpPayload<'a> {
     pub ip: &'a [u8],
-    /// From the IP header on.
+    /// The length on the wire, from the IP header on.
     pub wire_len: u32,
     pub interface: u64,
     pub direction: Direction,
@@ -37,8 +37,8 @@ pub enum NoIp {
     UnknownLink,
 }
 
-pub fn carried<'a>(record: &Record<'a>) -> Result<Carried<'a>, NoIp> {
-    let mut carried = Carried {
+pub fn ip_payload<'a>(record: &CapturedFrame<'a>) -> Result<IpPayload<'a>, NoIp> {
+    let mut payload = IpPayload {
         ip: record.data,
         wire_len: 0,
         interface: u64::from(record.interface) << 32,
@@ -46,26 +46,26 @@ pub fn carried<'a>(record: &Record<'a>) -> Result<Carried<'a>, NoIp> {
         broadcast: false,
         to: None,
     };
-    let rest = &mut carried.ip;
+    let rest = &mut payload.ip;
     let ether_type = match record.link {
         DataLink::ETHERNET => {
             let [destination @ .., _, _, _, _, _, _, high, low] = take::<14>(rest)?;
-            carried.broadcast = destination == [0xff; 6];
-            carried.to = Some(destination);
+            payload.broadcast = destination == [0xff; 6];
+            payload.to = Some(destination);
             Some([high, low])
         }
         DataLink::LINUX_SLL => {
             let [_, kind, device_high, device_low, .., high, low] = take::<16>(rest)?;
-            carried.direction = cooked_direction(kind, [device_high, device_low]);
-            carried.broadcast = kind == libc::PACKET_BROADCAST;
+            payload.direction = cooked_direction(kind, [device_high, device_low]);
+            payload.broadcast = kind == libc::PACKET_BROADCAST;
             Some([high, low])
         }
         DataLink::LINUX_SLL2 => {
             let [high, low, _, _, a, b, c, d, device_high, device_low, kind, ..] =
                 take::<20>(rest)?;
-            carried.interface |= u64::from(u32::from_be_bytes([a, b, c, d]));
-            carried.direction = cooked_direction(kind, [device_high, device_low]);
-            carried.broadcast = kind == libc::PACKET_BROADCAST;
+            payload.interface |= u64::from(u32::from_be_bytes([a, b, c, d]));
+            payload.direction = cooked_direction(kind, [device_high, device_low]);
+            payload.broadcast = kind == libc::PACKET_BROADCAST;
             Some([high, low])
         }
         DataLink::RAW | DataLink::IPV4 | DataLink::IPV6 => None,
@@ -73,8 +73,8 @@ pub fn carried<'a>(record: &Record<'a>) -> Result<Carried<'a>, NoIp> {
         _ => return Err(NoIp::UnknownLink),
     };
     ether_type.map_or(Ok(()), |ether_type| skip_tags(ether_type, rest))?;
-    let link_len = record.data.len() - carried.ip.len();
-    Ok(Carried { wire_len: record.wire_len.saturating_sub(link_len as u32), ..carried })
+    let link_len = record.data.len() - payload.ip.len();
+    Ok(IpPayload { wire_len: record.wire_len.saturating_sub(link_len as u32), ..payload })
 }
 
 fn skip_tags(mut ether_type: [u8; 2], rest: &mut &[u8]) -> Result<(), NoIp> {

@@ -1,13 +1,13 @@
-//! A capture file as the packets that XDP would have seen on one host.
+//! Turns a capture file into the packets that XDP would have seen on one host.
 
 mod connections;
+mod duplicates;
 mod file;
 mod host;
 mod link;
-mod order;
 mod packet;
 mod reception;
-mod repeats;
+mod reorder;
 mod segments;
 mod summary;
 #[cfg(test)]
@@ -20,18 +20,18 @@ use itertools::Itertools;
 use ratelimit_policy::value::{Source, printable};
 
 use self::{
-    file::{CaptureFile, Ending, Record},
-    host::Survey,
-    link::{Carried, NoIp},
-    order::Order,
+    duplicates::Duplicates,
+    file::{CaptureFile, CapturedFrame, Ending},
+    host::HostFinder,
+    link::{IpPayload, NoIp},
     packet::Packet,
     reception::Reception,
-    repeats::Repeats,
+    reorder::ReorderBuffer,
 };
 pub use self::{
-    order::START,
     packet::{ETHERNET_LEN, TcpKind, Transport, ethernet_header},
     reception::Received,
+    reorder::START,
     segments::SMALLEST_MTU,
     summary::{HostFrom, LeftOut, Summary},
 };
@@ -69,7 +69,7 @@ impl Recording {
         Ok(recording)
     }
 
-    /// A file that the limiter's tap has filled, with only what came in, as XDP saw it.
+    /// A capture made by the running limiter. It holds only incoming packets, as XDP saw them.
     pub fn of_tap(file: File) -> Result<Self> {
         let (file, name) = (CaptureFile::new(file)?, "the watched traffic".to_owned());
         Ok(Self { file, name, host: Vec::new(), host_from: HostFrom::Limiter, mtu: None })
@@ -79,7 +79,8 @@ impl Recording {
         &self.host
     }
 
-    /// Visits what the host received, in the order of time. `task` labels the progress bar.
+    /// Calls `visit` for each packet that the host received, in time order. `task` labels the
+    /// progress bar.
     pub fn play(&self, task: &str, visit: impl FnMut(&Received) -> Result<()>) -> Result<Summary> {
         self.receive(task, visit).with_context(|| self.unusable())
     }
@@ -89,23 +90,24 @@ impl Recording {
     }
 
     fn infer_host(&self, local: &[IpAddr]) -> Result<Vec<IpAddr>> {
-        let mut survey = Survey::new(local);
+        let mut finder = HostFinder::new(local);
         self.file.read("Finding the host", |record| match parse(&record) {
-            Ok((carried, packet)) => survey.add(&carried, &packet),
+            Ok((payload, packet)) => finder.add(&payload, &packet),
             Err(_) => Ok(()),
         })?;
-        survey.finish()
+        finder.finish()
     }
 
     fn receive(&self, task: &str, visit: impl FnMut(&Received) -> Result<()>) -> Result<Summary> {
         let mut reception = Reception::new(&self.host, self.host_from, self.mtu, visit);
-        let (mut order, mut repeats, mut unknown_link) = (Order::new(), Repeats::new(), None);
+        let (mut order, mut duplicates, mut unknown_link) =
+            (ReorderBuffer::new(), Duplicates::new(), None);
         let ending = self.file.read(task, |record| {
             reception.summary.records += 1;
             let left_out = &mut reception.summary.left_out;
             match parse(&record) {
-                Ok((carried, packet)) => {
-                    if repeats.is_repeat(&packet, carried.interface, record.at) {
+                Ok((payload, packet)) => {
+                    if duplicates.is_duplicate(&packet, payload.interface, record.at) {
                         left_out.repeated += 1;
                     } else {
                         order.push(record.at, packet);
@@ -118,7 +120,7 @@ impl Recording {
                     unknown_link = Some(record.link);
                 }
             }
-            while let Some((at, packet)) = order.pop_settled() {
+            while let Some((at, packet)) = order.pop_ready() {
                 reception.take(at, &packet)?;
             }
             Ok(())
@@ -152,8 +154,8 @@ impl Recording {
     }
 }
 
-fn parse<'a>(record: &Record<'a>) -> Result<(Carried<'a>, Packet), NoIp> {
-    let carried = link::carried(record)?;
-    let packet = Packet::new(&carried).ok_or(NoIp::CutShort)?;
-    Ok((carried, packet))
+fn parse<'a>(record: &CapturedFrame<'a>) -> Result<(IpPayload<'a>, Packet), NoIp> {
+    let payload = link::ip_payload(record)?;
+    let packet = Packet::new(&payload).ok_or(NoIp::CutShort)?;
+    Ok((payload, packet))
 }

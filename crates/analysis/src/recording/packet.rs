@@ -7,13 +7,13 @@ use etherparse::{
     TcpHeaderSlice, TcpOptionElement,
 };
 
-use super::link::{Carried, Direction};
+use super::link::{Direction, IpPayload};
 
 pub const ETHERNET_LEN: usize = Ethernet2Header::LEN;
-/// Holds the headers of all but odd packets. A shorter snapshot is filled up with zeros.
-const USUAL_HEAD: usize = 128;
-/// What a test run of the program takes in one buffer.
-const LONGEST_HEAD: usize = 3000;
+/// Enough for the headers of nearly all packets. If fewer bytes were captured, zeros are added.
+const USUAL_SNAP_LEN: usize = 128;
+/// The most that a test run of the program takes in one buffer.
+const MAX_SNAP_LEN: usize = 3000;
 /// The lowest port that any common system gives to a connection that it opens.
 pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
@@ -21,11 +21,11 @@ pub struct Packet {
     pub headers: Headers,
     /// An Ethernet header and the start of the packet.
     pub frame: Vec<u8>,
-    /// Of the IP packet on the wire.
+    /// The length of the IP packet on the wire.
     pub len: u32,
     pub direction: Direction,
     pub broadcast: bool,
-    /// The snapshot ended before the ports and flags.
+    /// The captured bytes end before the ports and flags.
     pub cut_short: bool,
 }
 
@@ -35,14 +35,14 @@ pub struct Headers {
     pub destination: IpAddr,
     pub transport: Transport,
     pub fragment: bool,
-    /// Of all headers, the transport's included.
+    /// The length of all headers, including the transport header.
     pub len: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Transport {
-    Tcp(Ports, TcpKind),
-    Udp(Ports),
+    Tcp(PortPair, TcpKind),
+    Udp(PortPair),
     Icmp,
     NeighbourDiscovery,
     /// Also any fragment but the first.
@@ -50,7 +50,7 @@ pub enum Transport {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Ports {
+pub struct PortPair {
     pub source: u16,
     pub destination: u16,
 }
@@ -65,34 +65,34 @@ pub enum TcpKind {
 
 impl Packet {
     /// `None` if there is no whole IP header.
-    pub fn new(carried: &Carried) -> Option<Self> {
-        if carried.ip.len()
-            < if is_ipv6(carried.ip) { Ipv6Header::LEN } else { Ipv4Header::MIN_LEN }
+    pub fn new(payload: &IpPayload) -> Option<Self> {
+        if payload.ip.len()
+            < if is_ipv6(payload.ip) { Ipv6Header::LEN } else { Ipv4Header::MIN_LEN }
         {
             return None;
         }
         let frame_of = |head: usize| {
-            let head = head.min(carried.wire_len as usize);
+            let head = head.min(payload.wire_len as usize);
             let mut frame = Vec::with_capacity(ETHERNET_LEN + head);
-            frame.extend(ethernet_header(carried.ip));
-            frame.extend_from_slice(carried.ip.get(..head).unwrap_or(carried.ip));
+            frame.extend(ethernet_header(payload.ip));
+            frame.extend_from_slice(payload.ip.get(..head).unwrap_or(payload.ip));
             frame.resize(ETHERNET_LEN + head, 0);
             frame
         };
-        let mut frame = frame_of(USUAL_HEAD);
+        let mut frame = frame_of(USUAL_SNAP_LEN);
         let (mut headers, mut needed) = Headers::parse(&frame[ETHERNET_LEN..])?;
-        if needed > USUAL_HEAD {
-            frame = frame_of(LONGEST_HEAD);
+        if needed > USUAL_SNAP_LEN {
+            frame = frame_of(MAX_SNAP_LEN);
             (headers, needed) = Headers::parse(&frame[ETHERNET_LEN..])?;
             frame.truncate(needed.saturating_add(ETHERNET_LEN));
         }
         Some(Self {
             headers,
             frame,
-            len: carried.wire_len,
-            direction: carried.direction,
-            broadcast: carried.broadcast || headers.is_for_all(),
-            cut_short: carried.ip.len() < needed.min(carried.wire_len as usize),
+            len: payload.wire_len,
+            direction: payload.direction,
+            broadcast: payload.broadcast || headers.is_multicast(),
+            cut_short: payload.ip.len() < needed.min(payload.wire_len as usize),
         })
     }
 
@@ -100,7 +100,7 @@ impl Packet {
         &self.frame[ETHERNET_LEN..]
     }
 
-    /// The largest segment that the sender of a SYN takes.
+    /// The maximum segment size that a SYN or SYN-ACK announces.
     pub fn mss(&self) -> Option<u32> {
         let Transport::Tcp(_, TcpKind::Syn | TcpKind::SynAck) = self.headers.transport else {
             return None;
@@ -115,19 +115,20 @@ impl Packet {
 }
 
 impl Headers {
-    /// Also tells how many bytes the program reads of it.
+    /// Also returns how many bytes of the packet the program reads.
     fn parse(bytes: &[u8]) -> Option<(Self, usize)> {
         let (ip, unfinished) = LaxIpSlice::from_slice(bytes).ok()?;
         let payload = ip.payload();
         let offset = payload.payload.as_ptr().addr() - bytes.as_ptr().addr();
-        let ports = |[a, b, c, d]: [u8; 4]| Ports {
+        let ports = |[a, b, c, d]: [u8; 4]| PortPair {
             source: u16::from_be_bytes([a, b]),
             destination: u16::from_be_bytes([c, d]),
         };
-        // By hand, because the first bytes are enough and may be all that was captured.
+        // Not etherparse's transport headers: those need all their bytes, and only the first may
+        // have been captured.
         let (transport, header_len, read) = match (payload.ip_number, payload.payload) {
             _ if is_later_fragment(&ip) => (Transport::Other, 0, 0),
-            _ if unfinished.is_some() => (Transport::Other, 0, LONGEST_HEAD),
+            _ if unfinished.is_some() => (Transport::Other, 0, MAX_SNAP_LEN),
             (IpNumber::TCP, &[a, b, c, d, _, _, _, _, _, _, _, _, words, flags, ..]) => {
                 let tcp = Transport::Tcp(ports([a, b, c, d]), TcpKind::of(flags));
                 (tcp, usize::from(words >> 4).max(5) * 4, 14)
@@ -150,12 +151,12 @@ impl Headers {
         Some((headers, offset + read))
     }
 
-    fn is_for_all(&self) -> bool {
+    fn is_multicast(&self) -> bool {
         self.destination.is_multicast() || self.destination == IpAddr::from([255; 4])
     }
 }
 
-/// Without addresses.
+/// An Ethernet header for the packet `ip`, with all-zero addresses.
 pub fn ethernet_header(ip: &[u8]) -> [u8; ETHERNET_LEN] {
     let ether_type = if is_ipv6(ip) { EtherType::IPV6 } else { EtherType::IPV4 };
     Ethernet2Header { ether_type, ..Ethernet2Header::default() }.to_bytes()
@@ -182,7 +183,7 @@ fn is_later_fragment(ip: &LaxIpSlice) -> bool {
 }
 
 impl Transport {
-    pub fn ports(self) -> Option<Ports> {
+    pub fn ports(self) -> Option<PortPair> {
         match self {
             Self::Tcp(ports, _) | Self::Udp(ports) => Some(ports),
             _ => None,

@@ -1,4 +1,5 @@
-//! Picks out what the host received, and learns from what it sent.
+//! Selects the packets that the host received. Those that it sent reveal its connections and its
+//! MTU.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -16,9 +17,9 @@ use super::{
 /// One packet on the wire.
 pub struct Received<'a> {
     pub at: Moment,
-    /// The record that it was, or was part of.
+    /// The captured packet. If GRO had merged several, this is one segment of it.
     pub packet: &'a Packet,
-    /// From the IP header on.
+    /// The length from the IP header on.
     pub len: u32,
     /// It belongs to a connection that the host opened.
     pub reply: bool,
@@ -91,7 +92,8 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
     }
 }
 
-/// For traffic of which only one direction is seen: from a well-known port to an ephemeral one.
+/// Guesses, when only incoming packets were captured: a reply goes from a well-known port to an
+/// ephemeral one.
 fn looks_like_a_reply(packet: &Packet) -> bool {
     let transport = packet.headers.transport;
     !matches!(transport, Transport::Tcp(_, TcpKind::Syn))

@@ -1,4 +1,4 @@
-//! Undoes GRO: tcpdump sees segments after the kernel has merged them, and XDP before.
+//! Undoes GRO. tcpdump sees segments after the kernel has merged them, but XDP sees them before.
 
 use std::net::IpAddr;
 
@@ -8,16 +8,16 @@ use super::packet::{Packet, Transport};
 
 const USUAL_MTU: u32 = 1500;
 const LARGEST_JUMBO: u32 = 9216;
-/// Every path carries this much, so a smaller claim is forged or absent.
+/// Every path carries this much, so a smaller MSS is forged or missing.
 pub const SMALLEST_MTU: u32 = 576;
-/// The kernel merges no more, so a longer length is damage.
+/// The kernel never merges more than this, so a longer length is corrupt.
 const LONGEST_MERGED: u32 = 512 << 10;
 
 pub struct Segments {
     given: Option<u32>,
-    /// From the handshakes of the host.
+    /// The MTU that the host's own TCP handshakes announce.
     announced: Option<u32>,
-    /// From those of its peers.
+    /// The MTUs that its peers' handshakes announce.
     peers: LruMap<IpAddr, u32>,
 }
 
@@ -40,15 +40,16 @@ impl Segments {
             self.peers.insert(packet.headers.source, mtu);
         }
         let (len, headers) = (packet.len, packet.headers.len);
-        let step = self.piece_len(packet).and_then(|piece| piece.checked_sub(headers));
+        let step = self.segment_len(packet).and_then(|piece| piece.checked_sub(headers));
         let step = step.filter(|&step| step > 0).unwrap_or(u32::MAX);
         let payload = len.saturating_sub(headers);
         (0..payload.div_ceil(step).max(1))
             .map(move |piece| (len - piece * step).min(headers.saturating_add(step)))
     }
 
-    fn piece_len(&mut self, packet: &Packet) -> Option<u32> {
-        // Not the length of a frame's check sequence or trailer.
+    fn segment_len(&mut self, packet: &Packet) -> Option<u32> {
+        // A packet that is over the MTU by less than this only has a frame check sequence or
+        // trailer.
         const SLACK: u32 = 8;
         let (mtu, known) = (self.mtu(), self.given.or(self.announced).is_some());
         if packet.headers.fragment || !(mtu + SLACK..=LONGEST_MERGED).contains(&packet.len) {
@@ -58,7 +59,7 @@ impl Segments {
             Transport::Tcp(..) => {
                 Some(self.peers.get(&packet.headers.source).map_or(mtu, |peer| mtu.min(*peer)))
             }
-            // Few sockets have datagrams merged, so one that could be a jumbo frame is taken as one.
+            // UDP is rarely merged, so a datagram that could be a jumbo frame is taken for one.
             Transport::Udp(_) if known || packet.len > LARGEST_JUMBO => Some(mtu),
             _ => None,
         }

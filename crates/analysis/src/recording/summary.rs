@@ -1,4 +1,4 @@
-//! What was in a capture, and what was made of it.
+//! What a capture held, and which of its packets were used.
 
 use ratelimit_policy::value::Source;
 use serde::Serialize;
@@ -11,12 +11,12 @@ pub struct Summary {
     pub records: u64,
     /// The packets that reached the host, as they were on the wire.
     pub received: u64,
-    /// From the first of those to the last.
+    /// From the first received packet to the last.
     pub seconds: f64,
     /// Received on connections that the host opened.
     pub replies: u64,
     pub left_out: LeftOut,
-    /// Records that held several segments.
+    /// Captured packets that GRO had merged from several segments.
     pub merged: u64,
     pub mtu: u32,
     pub steps_back: u64,
@@ -32,7 +32,7 @@ pub enum HostFrom {
     Option,
     #[default]
     Inferred,
-    /// The limiter saw only what came in.
+    /// The running limiter made the capture, so it holds only incoming packets.
     Limiter,
 }
 

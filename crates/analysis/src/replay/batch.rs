@@ -11,9 +11,9 @@ const PACKETS: usize = 1024;
 #[derive(Default)]
 pub struct Batch {
     pub sources: Vec<IpAddr>,
-    /// One after the other.
+    /// All frames, back to back.
     frames: Vec<u8>,
-    /// Each with the length of its frame here, but without the frame.
+    /// Each has an empty `frame`, and comes with the length of its part of `frames`.
     arrivals: Vec<(usize, Arrival<'static>)>,
 }
 

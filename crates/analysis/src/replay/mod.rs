@@ -1,4 +1,4 @@
-//! Runs a capture through the real program, which is attached to nothing.
+//! Runs a capture through the real XDP program, without attaching it to an interface.
 
 mod batch;
 mod pipeline;
@@ -11,12 +11,16 @@ use anyhow::Result;
 use ratelimit_api::report::Stats;
 use ratelimit_dataplane::{kernel::Simulation, snapshot};
 use ratelimit_policy::{
-    config::Config, lists, lists::Occasion, model::HostFacts, resolve::Inputs, store::Changes,
+    config::Config,
+    lists::{self, Occasion},
+    model::HostFacts,
+    resolve::Inputs,
+    store::Changes,
 };
 
 pub use self::report::Replay;
-use self::{pipeline::join, tally::Tally};
-use crate::{recording, recording::Recording};
+use self::{pipeline::join, tally::VerdictCounts};
+use crate::recording::{self, Recording};
 
 /// Reports on the `count` sources with the most drops.
 pub fn replay(
@@ -33,7 +37,7 @@ pub fn replay(
     let host = HostFacts {
         addresses: recording.host().iter().map(|source| source.net().addr()).collect(),
         gateways: Vec::new(),
-        // The capture shows which connections the host opened, from whichever port.
+        // The capture shows which connections the host opened, so any port can be a local one.
         ephemeral_ports: 1..=u16::MAX,
     };
     let none = Changes::default();
@@ -41,7 +45,7 @@ pub fn replay(
         Inputs { config, fleet: &none, local: &none, host: &host }.policy(recording::START);
     simulation.apply(&policy, Some(&lists::load(config, &host, Occasion::Check)?.lists))?;
 
-    let mut tally = Tally::new(&policy);
+    let mut tally = VerdictCounts::new(&policy);
     let capture = pipeline::run(&recording, &mut simulation, &mut tally)?;
     let stats = snapshot::stats(
         Stats::new(policy.rules.iter().map(|rule| &rule.name), []),
@@ -49,6 +53,6 @@ pub fn replay(
         &[],
         Duration::from_secs_f64(capture.seconds),
     );
-    let (sources, census) = tally.finish(count);
-    Ok(Replay { stats, sources, census, capture })
+    let (sources, completeness) = tally.finish(count);
+    Ok(Replay { stats, sources, completeness, capture })
 }

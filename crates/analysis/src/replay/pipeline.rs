@@ -1,4 +1,4 @@
-//! Reads, judges and tallies packets, in a thread for each.
+//! Three threads: one reads packets, one runs the program on them, and one counts the verdicts.
 
 use std::{
     iter, mem, panic,
@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use ratelimit_dataplane::kernel::Simulation;
 
-use super::{batch::Batch, tally::Tally};
+use super::{batch::Batch, tally::VerdictCounts};
 use crate::recording::{Recording, Summary};
 
 const QUEUED_BATCHES: usize = 16;
@@ -17,7 +17,7 @@ const QUEUED_BATCHES: usize = 16;
 pub fn run(
     recording: &Recording,
     simulation: &mut Simulation,
-    tally: &mut Tally,
+    tally: &mut VerdictCounts,
 ) -> Result<Summary> {
     thread::scope(|scope| {
         let (to_judge, read) = sync_channel::<Batch>(QUEUED_BATCHES);
@@ -39,7 +39,8 @@ pub fn run(
             }
             Ok(())
         });
-        // Sending fails only if the judge has, and its error is the one to report.
+        // Sending fails only if the thread that runs the program has failed. Its error is the one
+        // to report.
         to_judge.send(batch).ok();
         drop(to_judge);
         join(judging)?;

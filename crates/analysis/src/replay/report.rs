@@ -11,15 +11,15 @@ pub struct Replay {
     pub stats: Stats,
     pub sources: Top,
     #[serde(flatten)]
-    pub census: Census,
+    pub completeness: Completeness,
     pub capture: Summary,
 }
 
-/// What the list of sources leaves out.
+/// How complete the list of sources is.
 #[derive(Serialize)]
-pub struct Census {
-    /// `false` if there were too many to count apart, so that a row may be too low.
+pub struct Completeness {
+    /// `false` if there were too many sources to count each one, so that a row may be too low.
     pub sources_exact: bool,
-    /// With the rows, these add up to all drops.
+    /// The drops that are in no row.
     pub unlisted_drops: u64,
 }

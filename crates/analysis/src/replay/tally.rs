@@ -1,5 +1,5 @@
-//! Counts each source's verdicts. The program's own records would not do: it evicts them, and
-//! keeps none for a source that it refuses.
+//! Counts each source's verdicts. The program's own records are not enough: it evicts them, and
+//! keeps none for a new source that it refuses.
 
 use std::net::IpAddr;
 
@@ -13,30 +13,30 @@ use ratelimit_dataplane::{
 };
 use ratelimit_policy::model::{Action, Policy, Prefixes, Rule};
 
-use super::report::Census;
-use crate::heaviest::{Heaviest, Weighed};
+use super::report::Completeness;
+use crate::heaviest::{Heaviest, Weighted};
 
-const MOST_SOURCES: usize = 200_000;
+const MAX_SOURCES: usize = 200_000;
 
-pub struct Tally<'a> {
+pub struct VerdictCounts<'a> {
     rules: &'a [Rule],
     /// Each override's network, and its rule if it names one.
     overrides: HashSet<(IpNet, Option<&'a str>)>,
     /// The prefix lengths in `overrides`, longest first.
     lengths: Vec<u8>,
-    /// With the rule's position.
-    sources: Heaviest<(IpNet, Option<u16>), Sent>,
+    /// By source and position of the rule.
+    sources: Heaviest<(IpNet, Option<u16>), SourceCounts>,
     dropped: u64,
 }
 
 #[derive(Default)]
-struct Sent {
+struct SourceCounts {
     passed: u64,
     dropped: u64,
     reason: Option<Reason>,
 }
 
-impl Weighed for Sent {
+impl Weighted for SourceCounts {
     type Weight = (u64, u64);
 
     fn weight(&self) -> Self::Weight {
@@ -44,7 +44,7 @@ impl Weighed for Sent {
     }
 }
 
-impl<'a> Tally<'a> {
+impl<'a> VerdictCounts<'a> {
     pub fn new(policy: &'a Policy) -> Self {
         let overrides = policy.overrides.iter().map(|it| (it.source, it.rule.as_deref())).collect();
         let lengths = policy
@@ -59,7 +59,7 @@ impl<'a> Tally<'a> {
             rules: &policy.rules,
             overrides,
             lengths,
-            sources: Heaviest::new(MOST_SOURCES),
+            sources: Heaviest::new(MAX_SOURCES),
             dropped: 0,
         }
     }
@@ -74,12 +74,12 @@ impl<'a> Tally<'a> {
             }
         };
         let source = self.source(address, rule);
-        let sent = self.sources.entry((source, rule.map(|position| position as u16)));
+        let counts = self.sources.entry((source, rule.map(|position| position as u16)));
         if reason.is_some() {
-            (sent.dropped, sent.reason) = (sent.dropped + 1, reason);
+            (counts.dropped, counts.reason) = (counts.dropped + 1, reason);
             self.dropped += 1;
         } else {
-            sent.passed += 1;
+            counts.passed += 1;
         }
     }
 
@@ -100,20 +100,20 @@ impl<'a> Tally<'a> {
             .unwrap_or(shared)
     }
 
-    pub fn finish(self, count: usize) -> (Top, Census) {
-        let exact = !self.sources.has_forgotten();
-        let rows = self.sources.into_entries().into_iter().map(|((source, rule), sent)| {
+    pub fn finish(self, count: usize) -> (Top, Completeness) {
+        let exact = !self.sources.has_evicted();
+        let rows = self.sources.into_entries().into_iter().map(|((source, rule), counts)| {
             let rule = rule.map(|position| self.rules[usize::from(position)].name.as_str().into());
             SourceRow {
                 source,
                 rule,
-                passed: sent.passed,
-                dropped: sent.dropped,
-                reason: sent.reason,
+                passed: counts.passed,
+                dropped: counts.dropped,
+                reason: counts.reason,
             }
         });
         let top = snapshot::top(rows, Ranking::Dropped, count);
         let listed: u64 = top.0.iter().map(|row| row.dropped).sum();
-        (top, Census { sources_exact: exact, unlisted_drops: self.dropped - listed })
+        (top, Completeness { sources_exact: exact, unlisted_drops: self.dropped - listed })
     }
 }

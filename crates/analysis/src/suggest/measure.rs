@@ -1,5 +1,5 @@
-//! Two passes over the traffic: one for each source's rate, and one for the burst that it needs
-//! at the rate which follows from those.
+//! Measures the traffic in two passes. The first finds each source's peak rate, which gives the
+//! suggested rate. The second finds the burst that each source needs at that rate.
 
 use std::cmp::Reverse;
 
@@ -10,33 +10,34 @@ use ratelimit_common::time::SECOND;
 use ratelimit_policy::{clock::Moment, model::Prefixes};
 
 use super::{
-    limits::{self, Activity},
+    limits::{self, SourceLoad},
     peak::Peak,
     report::{Advice, Outlier, Spread},
     services::Services,
 };
 use crate::{
-    heaviest::{Heaviest, Weighed},
+    heaviest::{Heaviest, Weighted},
     recording::{Received, Recording, Summary},
 };
 
-const MOST_SOURCES: usize = 200_000;
+const MAX_SOURCES: usize = 200_000;
 
-/// With the position of its service.
+/// The position of a service, and a source.
 type Key = (u8, IpNet);
 
 #[derive(Default)]
 struct Sender {
-    /// Without replies, which spend tokens but are never dropped.
+    /// Excludes replies on the host's own connections, which use tokens but are never dropped.
     packets: u64,
     peak: Peak,
-    /// When a bottomless bucket at the service's rate is full again, in packets times nanoseconds.
+    /// The time at which a token bucket of unlimited size would be full again, multiplied by the
+    /// service's rate.
     full_at: u128,
     /// The smallest burst that loses nothing at that rate.
     burst: u64,
 }
 
-impl Weighed for Sender {
+impl Weighted for Sender {
     type Weight = (u32, u64);
 
     fn weight(&self) -> Self::Weight {
@@ -46,7 +47,7 @@ impl Weighed for Sender {
 
 /// All sources of one service.
 #[derive(Clone, Default)]
-struct Crowd {
+struct ServiceTotals {
     newcomers: Peak,
     ordinary: Peak,
     /// No ordinary source has a higher peak.
@@ -57,7 +58,7 @@ struct Crowd {
 pub struct Measurement<'a> {
     services: &'a Services,
     senders: HashMap<Key, Sender>,
-    crowds: Vec<Crowd>,
+    totals: Vec<ServiceTotals>,
     pub too_many_sources: bool,
     pub summary: Summary,
 }
@@ -71,44 +72,44 @@ impl<'a> Measurement<'a> {
     pub fn of(recording: &Recording, services: &'a Services) -> Result<Self> {
         let mut measurement = Self::of_rates(recording, services)?;
         for (position, service) in services.busy.iter().enumerate() {
-            let activities = (measurement.senders_to(position))
-                .map(|(_, it)| Activity { packets: it.packets, peak: it.peak.per_second });
-            let peak = limits::ordinary_peak(activities.collect(), service.least_peak());
-            let crowd = &mut measurement.crowds[position];
-            (crowd.ordinary_peak, crowd.rate) = (peak, limits::rate(peak));
+            let loads = (measurement.senders_to(position))
+                .map(|(_, it)| SourceLoad { packets: it.packets, peak: it.peak.per_second });
+            let peak = limits::ordinary_peak(loads.collect(), service.min_peak());
+            let totals = &mut measurement.totals[position];
+            (totals.ordinary_peak, totals.rate) = (peak, limits::rate(peak));
         }
         measurement.add_bursts(recording)?;
         Ok(measurement)
     }
 
     fn of_rates(recording: &Recording, services: &'a Services) -> Result<Self> {
-        let mut senders = Heaviest::<Key, Sender>::new(MOST_SOURCES);
-        let mut crowds = vec![Crowd::default(); services.busy.len()];
+        let mut senders = Heaviest::<Key, Sender>::new(MAX_SOURCES);
+        let mut totals = vec![ServiceTotals::default(); services.busy.len()];
         let summary = recording.play("Measuring rates", |received| {
             let Some(key) = key(services, received) else { return Ok(()) };
             let sender = senders.entry(key);
             if sender.peak.per_second == 0 {
-                crowds[usize::from(key.0)].newcomers.add(received.at);
+                totals[usize::from(key.0)].newcomers.add(received.at);
             }
             sender.packets += u64::from(!received.reply);
             sender.peak.add(received.at);
             Ok(())
         })?;
-        let too_many_sources = senders.has_forgotten();
-        Ok(Self { services, senders: senders.into_entries(), crowds, too_many_sources, summary })
+        let too_many_sources = senders.has_evicted();
+        Ok(Self { services, senders: senders.into_entries(), totals, too_many_sources, summary })
     }
 
     fn add_bursts(&mut self, recording: &Recording) -> Result<()> {
         recording.play("Measuring bursts", |received| {
             let Some(key) = key(self.services, received) else { return Ok(()) };
-            let (crowd, sender) =
-                (&mut self.crowds[usize::from(key.0)], self.senders.get_mut(&key));
-            // Those that were forgotten are the lightest.
-            if sender.as_ref().is_none_or(|sender| !crowd.has_outlier(sender)) {
-                crowd.ordinary.add(received.at);
+            let (totals, sender) =
+                (&mut self.totals[usize::from(key.0)], self.senders.get_mut(&key));
+            // A source that was evicted is among the lightest, so it is ordinary.
+            if sender.as_ref().is_none_or(|sender| !totals.has_outlier(sender)) {
+                totals.ordinary.add(received.at);
             }
             if let Some(sender) = sender {
-                sender.spend(received.at, crowd.rate, received.reply);
+                sender.spend(received.at, totals.rate, received.reply);
             }
             Ok(())
         })?;
@@ -121,15 +122,15 @@ impl<'a> Measurement<'a> {
             .map(|((_, source), sender)| (*source, sender))
     }
 
-    /// For traffic in which one source in `sampling` was seen.
+    /// The totals are scaled up if only one source in `sampling` was captured.
     pub fn advice(&self, position: usize, sampling: u64) -> Advice {
-        let (service, crowd) = (self.services.busy[position], &self.crowds[position]);
+        let (service, totals) = (self.services.busy[position], &self.totals[position]);
         let all: Vec<_> = self.senders_to(position).collect();
         let (mut heavy, ordinary): (Vec<&(IpNet, &Sender)>, Vec<_>) =
-            all.iter().partition(|(_, sender)| crowd.has_outlier(sender));
+            all.iter().partition(|(_, sender)| totals.has_outlier(sender));
         let needed = ordinary.iter().map(|(_, sender)| sender.burst).max().unwrap_or(0);
-        let burst = limits::burst(crowd.rate, needed);
-        let together = u64::from(crowd.ordinary.per_second) * sampling;
+        let burst = limits::burst(totals.rate, needed);
+        let together = u64::from(totals.ordinary.per_second) * sampling;
         let total = limits::total(together, burst, heavy.len() as u64);
         // One short spike can fit the burst.
         heavy.retain(|(_, sender)| sender.burst > burst);
@@ -139,7 +140,7 @@ impl<'a> Measurement<'a> {
             packets: sender.packets,
             peak: sender.peak.per_second,
         });
-        let newcomers = u64::from(crowd.newcomers.per_second) * sampling;
+        let newcomers = u64::from(totals.newcomers.per_second) * sampling;
         Advice {
             service,
             rule: service.name(),
@@ -149,7 +150,7 @@ impl<'a> Measurement<'a> {
             bursts: Spread::of(all.iter().map(|(_, sender)| sender.burst)),
             ordinary_together: together,
             newcomers,
-            rate: crowd.rate,
+            rate: totals.rate,
             burst,
             total,
             new_sources: limits::new_sources(newcomers),
@@ -158,7 +159,7 @@ impl<'a> Measurement<'a> {
     }
 }
 
-impl Crowd {
+impl ServiceTotals {
     fn has_outlier(&self, sender: &Sender) -> bool {
         sender.packets > 0 && sender.peak.per_second > self.ordinary_peak
     }

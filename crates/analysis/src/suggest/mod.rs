@@ -18,9 +18,9 @@ use crate::recording::Recording;
 
 pub struct Traffic {
     pub recording: Recording,
-    /// Where it was seen, if that is known.
+    /// The interfaces that it came from, if known.
     pub interfaces: Vec<String>,
-    /// It holds one source in this many.
+    /// The recording holds one source in this many.
     pub sampling: u64,
 }
 

@@ -3,7 +3,8 @@
 use ratelimit_common::time::SECOND;
 use ratelimit_policy::clock::Moment;
 
-/// A second starts with the first packet after the last one has ended.
+/// Counts in windows of one second. A window starts with the first packet after the previous
+/// window.
 #[derive(Clone, Copy, Default)]
 pub struct Peak {
     second_ends: Moment,

@@ -28,11 +28,11 @@ pub struct Advice {
     pub rule: String,
     pub sources: usize,
     pub one_packet_sources: usize,
-    /// Of each source's busiest second.
+    /// The packets in each source's busiest second.
     pub peaks: Spread,
-    /// Of the burst that each source needs at `rate`.
+    /// The burst that each source needs at `rate`.
     pub bursts: Spread,
-    /// The busiest second of all ordinary sources.
+    /// The packets of all ordinary sources together, in their busiest second.
     pub ordinary_together: u64,
     /// The most new sources in a second.
     pub newcomers: u64,

@@ -7,10 +7,11 @@ use foldhash::HashMap;
 
 use crate::recording::{Recording, TcpKind, Transport};
 
-const MOST_SERVICES: usize = 16;
-const FEWEST_PACKETS: u64 = 100;
+const MAX_SERVICES: usize = 16;
+const MIN_PACKETS: u64 = 100;
 const SSH: u16 = 22;
-/// With more ports in use, something sprays them, and a service must stand out from that.
+/// If more ports than this get packets, a scan or flood is hitting random ports. A service must
+/// then be much busier than those.
 const MANY_PORTS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,7 +19,7 @@ pub enum Service {
     Tcp(u16),
     Udp(u16),
     Icmp,
-    /// Only new connections: a limit that fits typing would stall the operator's next copy.
+    /// Only new connections. A limit that fits typing would stall the next file copy.
     Ssh,
     /// Whatever no other rule matches.
     Rest,
@@ -62,7 +63,7 @@ impl Service {
         }
     }
 
-    /// The start of its table in a configuration.
+    /// The first lines of its rule in a configuration.
     pub fn heading(self) -> String {
         let conditions = match self {
             Self::Tcp(port) => format!("protocol = \"tcp\"\nports = [{port}]"),
@@ -78,9 +79,9 @@ impl Service {
         format!("[[rule]]\nname = \"{}\"\n{conditions}", self.name())
     }
 
-    /// The packets a second that are ordinary for a source, however quiet the others were.
-    pub fn least_peak(self) -> u32 {
-        // The rest includes traffic that the capture happened not to show.
+    /// A source with this many packets a second is never an outlier, however quiet the others are.
+    pub fn min_peak(self) -> u32 {
+        // The default rule also covers traffic that did not occur during the capture.
         if self == Self::Rest { 500 } else { 10 }
     }
 }
@@ -101,29 +102,29 @@ impl Services {
 
         let mut loads = Vec::from_iter(loads);
         loads.sort_unstable_by_key(|(service, load)| (Reverse(load.packets), *service));
-        let spray = loads.get(MANY_PORTS).map_or(0, |(_, load)| load.packets);
+        let noise = loads.get(MANY_PORTS).map_or(0, |(_, load)| load.packets);
         let is_busy = |(service, load): &&(Service, Load)| {
-            load.packets >= FEWEST_PACKETS.max(10 * spray)
+            load.packets >= MIN_PACKETS.max(10 * noise)
                 && match service {
                     // With one peer, a high port is more likely one call or transfer.
                     Service::Tcp(1024..) | Service::Udp(1024..) => load.several_sources,
                     service => *service != Service::Rest,
                 }
         };
-        let busy: Vec<_> = loads.iter().filter(is_busy).take(MOST_SERVICES).collect();
+        let busy: Vec<_> = loads.iter().filter(is_busy).take(MAX_SERVICES).collect();
         let covered: u64 = busy.iter().map(|(_, load)| load.packets).sum();
         let mut services = Self {
             busy: busy.iter().map(|(service, _)| *service).collect(),
             uncovered: loads.iter().map(|(_, load)| load.packets).sum::<u64>() - covered,
         };
-        if services.uncovered >= FEWEST_PACKETS.max(covered) {
+        if services.uncovered >= MIN_PACKETS.max(covered) {
             services.busy.push(Service::Rest);
             services.uncovered = 0;
         }
         Ok(services)
     }
 
-    /// Of the service whose rule would judge such a packet.
+    /// The position in `busy` of the service whose rule would match such a packet.
     pub fn position(&self, transport: Transport) -> Option<usize> {
         let service = Service::of(transport)?;
         self.busy.iter().position(|&busy| busy == service || busy == Service::Rest)

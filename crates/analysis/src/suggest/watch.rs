@@ -5,8 +5,8 @@ use std::{ops::ControlFlow, sync::atomic::Ordering::Relaxed, time::Duration};
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish};
 use ratelimit_api::{
-    capture::{Order, Selection},
-    control::{Client, Request, Session},
+    capture::{CaptureKind, CaptureRequest},
+    control::{CaptureSession, Client, Request},
     report::Status,
 };
 use ratelimit_policy::clock;
@@ -15,22 +15,22 @@ use super::{Traffic, peak::Peak};
 use crate::recording::Recording;
 
 /// Bounds the temporary file to about 340 MB.
-const MOST_PACKETS: u64 = 3_000_000;
-const MOST_HALVINGS: u32 = 12;
-/// So many packets at once have filled the tap's ring, and more may have found no room.
+const MAX_PACKETS: u64 = 3_000_000;
+const MAX_HALVINGS: u32 = 12;
+/// This many packets in one reply mean that the ring buffer was full, and some may be lost.
 const FULL_RING: u64 = 8000;
 
-/// Losing packets would make sources look lighter than they are. So if there are too many, it
-/// starts again with fewer sources, and all packets of those.
+/// Lost packets would make sources look lighter than they are. So if the traffic is too fast, it
+/// starts again and captures all packets of fewer sources.
 pub fn watch(client: &Client, duration: Duration, mut tell: impl FnMut(&str)) -> Result<Traffic> {
     let status: Status = client.ask(&Request::Status)?;
     let interfaces: Vec<_> = status.interfaces.into_iter().map(|it| it.name).collect();
-    let interrupted = Session::catch_interrupts()?;
-    for halvings in (0..=MOST_HALVINGS).step_by(2) {
-        let (packets, sampling) = (Selection::Headers { halvings }, 1 << halvings);
-        let order = Order { packets, count: MOST_PACKETS, duration: Some(duration) };
+    let interrupted = CaptureSession::catch_interrupts()?;
+    for halvings in (0..=MAX_HALVINGS).step_by(2) {
+        let (packets, sampling) = (CaptureKind::Headers { halvings }, 1 << halvings);
+        let request = CaptureRequest { packets, count: MAX_PACKETS, duration: Some(duration) };
         let file = tempfile::tempfile().context("cannot create a temporary file")?;
-        let session = Session::start(client, order, interrupted.clone())?;
+        let session = CaptureSession::start(client, request, interrupted.clone())?;
         let time = humantime::format_duration(duration);
         tell(&match sampling {
             1 => format!("Watching {} for {time}; Ctrl-C ends that early", interfaces.join(", ")),
@@ -47,7 +47,7 @@ pub fn watch(client: &Client, duration: Duration, mut tell: impl FnMut(&str)) ->
                 count >= FULL_RING || u64::from(peak.per_second) > packets.packets_per_second() / 2;
             if too_fast { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
-        // The counters cannot tell what was missed from what was left out by choice.
+        // With sampling, `missed` also includes the sources that were skipped on purpose.
         let lost = sampling == 1 && captured.missed > captured.captured / 100;
         if !too_fast && !lost {
             return Ok(Traffic { recording: Recording::of_tap(file)?, interfaces, sampling });

@@ -1,4 +1,4 @@
-//! Asks the daemon.
+//! Sends requests to the daemon and reads its replies.
 
 use std::{
     fmt,
@@ -25,7 +25,7 @@ pub struct Client {
 
 pub struct Conversation {
     stream: BufReader<UnixStream>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 /// The error of a request that no daemon answered.
@@ -33,7 +33,7 @@ pub struct Conversation {
 pub enum Unreachable {
     NotRunning(Instance),
     Silent(Duration),
-    /// It ended between the request and the reply.
+    /// The daemon exited between the request and the reply.
     Ended,
 }
 
@@ -42,42 +42,43 @@ impl Client {
         Self { instance: instance.clone() }
     }
 
-    /// `T` is the report that the daemon answers `request` with.
+    /// `T` must be the type that the daemon answers `request` with.
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         self.begin(request)?.reply()
     }
 
-    /// For a request that has several replies.
+    /// Sends a request that has several replies.
     pub fn begin(&self, request: &Request) -> Result<Conversation> {
         let line = protocol::line(request)?;
         if line.len() > MAX_REQUEST {
             return Err(wrong_usage("too many sources for one command; put them in a list file"));
         }
-        let patience = Duration::from_secs(match request {
+        let timeout = Duration::from_secs(match request {
             Request::Status | Request::Detach(_) => 5,
             Request::Overview(_) | Request::Top { .. } => 60,
             Request::Reload(_) | Request::ReloadAcceptShrunk(_) => 300,
             _ => 30,
         });
-        let mut stream = self.connect(patience)?;
-        stream.set_read_timeout(Some(patience))?;
-        // A daemon that refuses the caller says why and hangs up, so a failed write is no reason
-        // not to read.
+        let mut stream = self.connect(timeout)?;
+        stream.set_read_timeout(Some(timeout))?;
+        // A daemon that refuses the caller sends the reason and closes the socket. So the reply is
+        // worth reading even if the write fails.
         stream.write_all(&line).ok();
-        Ok(Conversation { stream: BufReader::new(stream), patience })
+        Ok(Conversation { stream: BufReader::new(stream), timeout })
     }
 
-    fn connect(&self, patience: Duration) -> Result<UnixStream> {
+    fn connect(&self, timeout: Duration) -> Result<UnixStream> {
         let path = self.instance.socket();
         let connect = || -> io::Result<_> {
             let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-            // Also ends the wait for room in the queue, which a daemon that hangs never makes.
-            socket.set_write_timeout(Some(patience))?;
+            // The write timeout also applies to `connect`, which blocks when a hung daemon's
+            // backlog is full.
+            socket.set_write_timeout(Some(timeout))?;
             socket.connect(&SockAddr::unix(&path)?)?;
             Ok(socket.into())
         };
         connect().or_else(|error| match error.kind() {
-            ErrorKind::WouldBlock => bail!(Unreachable::Silent(patience)),
+            ErrorKind::WouldBlock => bail!(Unreachable::Silent(timeout)),
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 bail!(Unreachable::NotRunning(self.instance.clone()))
             }
@@ -92,7 +93,7 @@ impl Conversation {
         let mut reply = Vec::new();
         match self.stream.read_until(b'\n', &mut reply) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                bail!(Unreachable::Silent(self.patience))
+                bail!(Unreachable::Silent(self.timeout))
             }
             _ if !reply.ends_with(b"\n") => bail!(Unreachable::Ended),
             _ => serde_json::from_slice::<Reply<T>>(&reply)
@@ -101,15 +102,15 @@ impl Conversation {
         }
     }
 
-    /// Those that the last reply announced.
+    /// Reads the raw bytes that the last reply announced.
     pub fn bytes(&mut self, count: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; count];
         self.stream.read_exact(&mut bytes).map_err(|_| Unreachable::Ended)?;
         Ok(bytes)
     }
 
-    /// Asks for the last reply. If the daemon is gone, reading that tells.
-    pub fn say_enough(&self) {
+    /// Asks the daemon to send its last reply. If the daemon is gone, the next read reports that.
+    pub fn request_end(&self) {
         self.stream.get_ref().shutdown(Shutdown::Write).ok();
     }
 }
@@ -121,8 +122,8 @@ impl fmt::Display for Unreachable {
             Self::NotRunning(instance) => {
                 write!(f, "no daemon is running; start one with {}", instance.command("run IFACE"))
             }
-            Self::Silent(patience) => {
-                write!(f, "the daemon did not answer within {}s; {UNKNOWN}", patience.as_secs())
+            Self::Silent(timeout) => {
+                write!(f, "the daemon did not answer within {}s; {UNKNOWN}", timeout.as_secs())
             }
             Self::Ended => write!(f, "the daemon ended before it answered; {UNKNOWN}"),
         }

@@ -1,5 +1,5 @@
-//! The control socket: one line of JSON asks, one line answers, and the connection ends.
-//! Only a capture has several answers.
+//! The control socket. A client sends one line of JSON and gets one line back, and then the
+//! connection ends. Only a capture has several replies.
 
 mod client;
 pub mod protocol;
@@ -8,5 +8,5 @@ mod usage;
 
 pub use client::{Client, Conversation, Unreachable};
 pub use protocol::{Answer, Guard, Request, answer};
-pub use session::Session;
+pub use session::CaptureSession;
 pub use usage::{WrongUsage, wrong_usage};

@@ -1,4 +1,4 @@
-//! What travels over the control socket.
+//! The messages on the control socket.
 
 use std::net::IpAddr;
 
@@ -9,12 +9,12 @@ use serde_json::value::RawValue;
 
 use super::{WrongUsage, wrong_usage};
 use crate::{
-    capture::Order,
+    capture::CaptureRequest,
     report::{Ranking, Selection},
     ssh::SshConnection,
 };
 
-/// In bytes: room for about 20,000 IPv6 networks in one command.
+/// In bytes. That is enough for about 20,000 IPv6 networks in one command.
 pub const MAX_REQUEST: usize = 1 << 20;
 
 pub const NOT_PERMITTED: &str =
@@ -35,7 +35,7 @@ pub enum Request {
     Reload(Guard),
     ReloadAcceptShrunk(Guard),
     Detach(Vec<String>),
-    Capture(Order),
+    Capture(CaptureRequest),
     FleetReport,
     FleetSet(SetRequest),
     FleetAccess(AccessRequest, Guard),
@@ -46,7 +46,7 @@ pub enum Request {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Guard(pub Option<SshConnection>);
 
-/// The report that a request is answered with, as JSON.
+/// A report, already serialised as JSON.
 pub type Answer = Box<RawValue>;
 
 pub fn answer(report: impl Serialize) -> Result<Answer> {

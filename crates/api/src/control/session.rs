@@ -16,16 +16,17 @@ use signal_hook::{
 };
 
 use super::{Client, Conversation, Request, Unreachable};
-use crate::capture::{Captured, Order, Piece};
+use crate::capture::{CaptureReply, CaptureRequest, Captured};
 
-pub struct Session {
+pub struct CaptureSession {
     conversation: Conversation,
-    piece: Piece,
+    reply: CaptureReply,
     interrupted: Arc<AtomicBool>,
 }
 
-impl Session {
-    /// Makes the first SIGINT or SIGTERM end a capture in good order, and the second the process.
+impl CaptureSession {
+    /// After this, the first SIGINT or SIGTERM ends the capture cleanly, and the second ends the
+    /// process.
     pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
         let interrupted = Arc::<AtomicBool>::default();
         for signal in [SIGINT, SIGTERM] {
@@ -35,33 +36,37 @@ impl Session {
         Ok(interrupted)
     }
 
-    /// Returns once the program copies packets.
-    pub fn start(client: &Client, order: Order, interrupted: Arc<AtomicBool>) -> Result<Self> {
-        let mut conversation = client.begin(&Request::Capture(order))?;
-        Ok(Self { piece: conversation.reply()?, conversation, interrupted })
+    /// Returns when the program has started to copy packets.
+    pub fn start(
+        client: &Client,
+        request: CaptureRequest,
+        interrupted: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let mut conversation = client.begin(&Request::Capture(request))?;
+        Ok(Self { reply: conversation.reply()?, conversation, interrupted })
     }
 
-    /// Tells `progress` several times a second how many packets have come since.
+    /// Calls `progress` several times a second with the number of new packets.
     pub fn copy_to(
         mut self,
         mut output: impl Write,
         mut progress: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<Captured> {
         loop {
-            let (count, bytes) = match self.piece {
-                Piece::Packets { count, bytes } => {
+            let (count, bytes) = match self.reply {
+                CaptureReply::Packets { count, bytes } => {
                     (count, self.conversation.bytes(bytes).map_err(broke_off)?)
                 }
-                Piece::End(captured) => return Ok(captured),
+                CaptureReply::End(captured) => return Ok(captured),
             };
             let unread = match output.write_all(&bytes).and_then(|()| output.flush()) {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => true,
                 written => written.map(|()| false).context("cannot write the capture")?,
             };
             if progress(count).is_break() || unread || self.interrupted.load(Relaxed) {
-                self.conversation.say_enough();
+                self.conversation.request_end();
             }
-            self.piece = self.conversation.reply().map_err(broke_off)?;
+            self.reply = self.conversation.reply().map_err(broke_off)?;
         }
     }
 }

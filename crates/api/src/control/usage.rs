@@ -1,11 +1,11 @@
-//! Tells wrong usage from other failures, for the exit code.
+//! Marks the errors that get exit code 2.
 
 use std::fmt;
 
 #[derive(Debug)]
 pub struct WrongUsage(String);
 
-/// Marks `error` as the fault of the command as it was typed.
+/// Marks `error` as a mistake in the command line.
 pub fn wrong_usage(error: impl fmt::Display) -> anyhow::Error {
     WrongUsage(format!("{error:#}")).into()
 }

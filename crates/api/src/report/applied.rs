@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::InterfaceStatus;
 
-/// A configuration that was found valid.
+/// The result of `check` or `reload`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoadedConfig {
     pub config: Option<PathBuf>,

@@ -16,7 +16,7 @@ pub struct Explanation {
     pub address: IpAddr,
     #[serde(flatten)]
     pub location: Location,
-    /// What `allow` and `deny` come to.
+    /// Whether the address is allowed or denied, by any entry or list.
     pub access: Option<Access>,
     pub entries: Vec<ListedEntry>,
     /// The first allow list and the first deny list that hold the address.
@@ -24,17 +24,17 @@ pub struct Explanation {
     pub ban: Option<BanRow>,
     /// Packets dropped because the source was denied or banned.
     pub dropped_whole: u64,
-    /// Those that can match its packets, in order of decision.
-    pub rules: Vec<RuleStanding>,
+    /// The rules that can match its packets, in the order in which they are tried.
+    pub rules: Vec<ExplainedRule>,
     pub dry_run: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RuleStanding {
+pub struct ExplainedRule {
     pub rule: String,
     pub matches: String,
     pub action: Action,
-    /// For this source.
+    /// The rule's limits, with this source's override applied.
     pub limits: Limits,
     pub r#override: Option<ListedOverride>,
     /// The addresses that share its bucket.
@@ -43,9 +43,9 @@ pub struct RuleStanding {
     pub byte_tokens: Option<Tokens>,
     pub passed: u64,
     pub dropped: u64,
-    /// Of the last drop.
+    /// The reason for the last drop.
     pub reason: Option<String>,
-    /// It was let in during a flood.
+    /// The source was admitted during a flood, and its record is still in the probation table.
     pub on_probation: bool,
     pub dry_run: bool,
 }

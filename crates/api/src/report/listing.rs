@@ -6,7 +6,7 @@ use ratelimit_policy::{lists::ListReport, model::Listing, value::Source};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct InForce {
+pub struct PolicyReport {
     #[serde(flatten)]
     pub listing: Listing,
     pub lists: Vec<ListReport>,
@@ -18,9 +18,9 @@ pub struct InForce {
 pub struct BanRow {
     pub source: Source,
     pub rule: Option<String>,
-    /// Seconds.
+    /// Seconds until it expires.
     pub ends_in: Option<u64>,
-    /// Only counted, not enforced.
+    /// The ban was made in a dry run, so it drops nothing.
     pub dry_run: bool,
     /// The host that shared it with the fleet.
     pub shared_by: Option<String>,

@@ -10,9 +10,9 @@ mod status;
 mod top;
 
 pub use applied::{Detached, LoadedConfig};
-pub use explanation::{Explanation, RuleStanding, Tokens};
+pub use explanation::{ExplainedRule, Explanation, Tokens};
 pub use fleet::{FleetHost, FleetReport, HostReport, LinkStatus};
-pub use listing::{BanRow, InForce};
+pub use listing::{BanRow, PolicyReport};
 pub use overview::{ActiveRow, Grouping, Overview, Rates, Selection};
 pub use stats::{Count, Part, Stats, Verdicts};
 pub use status::{

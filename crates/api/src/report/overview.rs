@@ -1,4 +1,4 @@
-//! All that the full-screen view shows at one moment.
+//! Everything that the live view of `top` shows at one moment.
 
 use std::collections::BTreeMap;
 
@@ -34,10 +34,10 @@ pub struct Selection {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ActiveRow {
-    /// A network has the rule and the reason of its heaviest source.
+    /// For a network, the rule and the reason are those of its heaviest source.
     #[serde(flatten)]
     pub totals: TopRow,
-    /// `None` until there are two scans.
+    /// `None` until the table has been scanned twice.
     pub rates: Option<Rates>,
     pub sources: usize,
 }

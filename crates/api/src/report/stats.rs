@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 pub struct Stats {
     #[serde(flatten)]
     pub all: Verdicts,
-    /// Without the packets that no rule judged, such as those of allowed and denied sources.
+    /// Packets that matched no rule, such as those of allowed and denied sources, are not in here.
     pub rules: Vec<Part>,
     pub interfaces: Vec<Part>,
-    /// The time that the rates are averages of.
+    /// The rates are averages over this time.
     pub interval_seconds: f64,
 }
 
@@ -43,7 +43,8 @@ pub struct Count {
 }
 
 impl Stats {
-    /// Lists these rules and interfaces first and in this order, also if they count nothing.
+    /// Starts with these rules and interfaces, so that they are listed in this order even if they
+    /// have counted nothing.
     pub fn new<'a>(
         rules: impl IntoIterator<Item = &'a String>,
         interfaces: impl IntoIterator<Item = &'a String>,

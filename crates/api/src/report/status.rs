@@ -9,7 +9,7 @@ use super::LinkStatus;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub instance: String,
-    /// `None` if none answers.
+    /// `None` if no daemon answers.
     pub daemon: Option<DaemonStatus>,
     pub interfaces: Vec<InterfaceStatus>,
     pub table: Option<TableStatus>,
@@ -25,7 +25,7 @@ pub struct DaemonStatus {
     pub uptime_seconds: u64,
     pub config: Option<PathBuf>,
     pub dry_run: bool,
-    /// Whether the policy, dry run aside, has anything that drops packets.
+    /// Whether anything in the policy can drop packets, or could if this were not a dry run.
     pub restricts: bool,
 }
 
@@ -42,7 +42,7 @@ pub struct InterfaceStatus {
 #[serde(rename_all = "snake_case")]
 pub enum InterfaceState {
     Attached,
-    /// The filter is on it, and works again when it comes up.
+    /// The interface is down. The filter stays attached, and works again when it comes up.
     Down,
     Missing,
     Detached,

@@ -15,10 +15,10 @@ pub struct TopRow {
     pub source: Source,
     /// `None` for a denied or banned source.
     pub rule: Option<String>,
-    /// With what a dry run would have dropped.
+    /// Includes what a dry run would have dropped.
     pub dropped: u64,
     pub passed: u64,
-    /// Of the last drop.
+    /// The reason for the last drop.
     pub reason: Option<String>,
     #[serde(flatten)]
     pub location: Location,
@@ -40,7 +40,7 @@ pub enum Ranking {
 }
 
 impl Ranking {
-    /// Puts first what is ranked by.
+    /// Orders the two values for sorting: the one that is ranked by comes first.
     pub fn first<T>(self, dropped: T, passed: T) -> (T, T) {
         match self {
             Self::Dropped => (dropped, passed),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ratelimit_api::{
-    capture::{Captured, Order, Piece, Selection},
+    capture::{CaptureKind, CaptureReply, CaptureRequest, Captured},
     report::{Stats, Verdicts},
 };
 use ratelimit_dataplane::{
@@ -23,61 +23,60 @@ use crate::{
 /// The ring buffer holds four times as much as the program may copy in this time.
 const DRAIN_EVERY: Duration = Duration::from_millis(10);
 /// The client checks for Ctrl-C after each reply, so it gets one even if no packets come.
-const LONGEST_SILENCE: Duration = Duration::from_millis(100);
+const KEEP_ALIVE: Duration = Duration::from_millis(100);
 /// Time for an earlier capture to end, if its client has just gone.
 const WAIT_FOR_TAP: Duration = Duration::from_secs(1);
 
 struct Stream {
     reader: TapReader,
     encoder: Encoder,
-    order: Order,
+    request: CaptureRequest,
     captured: u64,
     last_sent: Option<Instant>,
 }
 
 pub async fn run(
     handle: &Handle,
-    order: Order,
+    request: CaptureRequest,
     caller: Caller,
     client: &mut Connection,
-) -> Result<Piece> {
+) -> Result<CaptureReply> {
     let _only_one = timeout(WAIT_FOR_TAP, handle.tapping.lock()).await.ok().context(
         "another `capture` or `suggest` is watching this limiter; end it, or wait for it",
     )?;
-    let (selection, encoder) = (order.packets, Encoder::new(order.packets)?);
-    let (reader, before) =
-        handle.with(move |it| start_tap(&mut it.enforcer.filter, selection)).await?;
+    let (kind, encoder) = (request.packets, Encoder::new(request.packets)?);
+    let (reader, before) = handle.with(move |it| start_tap(&mut it.enforcer.filter, kind)).await?;
     info!(by = caller.to_string(), "capture started");
-    let mut stream = Stream { reader, encoder, order, captured: 0, last_sent: None };
+    let mut stream = Stream { reader, encoder, request, captured: 0, last_sent: None };
     let streamed = stream.run(client).await;
-    let after = handle.with(move |it| stop_tap(&mut it.enforcer.filter, selection)).await?;
+    let after = handle.with(move |it| stop_tap(&mut it.enforcer.filter, kind)).await?;
     info!("capture ended");
     streamed?;
     stream.send(client).await?;
     let missed = after.saturating_sub(before).saturating_sub(stream.captured);
-    Ok(Piece::End(Captured { captured: stream.captured, missed }))
+    Ok(CaptureReply::End(Captured { captured: stream.captured, missed }))
 }
 
-fn start_tap(filter: &mut Filter, selection: Selection) -> Result<(TapReader, u64)> {
-    let (all_packets, source_sampling) = match selection {
-        Selection::Dropped => (false, 0),
-        Selection::Headers { halvings } => (true, halvings),
+fn start_tap(filter: &mut Filter, kind: CaptureKind) -> Result<(TapReader, u64)> {
+    let (all_packets, source_sampling) = match kind {
+        CaptureKind::Dropped => (false, 0),
+        CaptureKind::Headers { halvings } => (true, halvings),
     };
-    let packets_per_second = selection.packets_per_second();
+    let packets_per_second = kind.packets_per_second();
     let options = TapOptions { all_packets, source_sampling, packets_per_second };
-    Ok((filter.tap().start(options)?, counted(filter, selection)?))
+    Ok((filter.tap().start(options)?, counted(filter, kind)?))
 }
 
-fn stop_tap(filter: &mut Filter, selection: Selection) -> Result<u64> {
-    let counted = counted(filter, selection);
+fn stop_tap(filter: &mut Filter, kind: CaptureKind) -> Result<u64> {
+    let counted = counted(filter, kind);
     filter.tap().stop().and(counted)
 }
 
-/// How many packets of `selection` the program has counted so far.
-fn counted(filter: &Filter, selection: Selection) -> Result<u64> {
+/// How many packets of `kind` the program has counted so far.
+fn counted(filter: &Filter, kind: CaptureKind) -> Result<u64> {
     let stats = snapshot::stats(Stats::default(), &filter.counters()?, &[], Duration::ZERO);
     let Verdicts { passed, dropped, would_drop, .. } = stats.all;
-    let passed = if selection == Selection::Dropped { 0 } else { passed.packets };
+    let passed = if kind == CaptureKind::Dropped { 0 } else { passed.packets };
     Ok(passed + dropped.packets + would_drop.packets)
 }
 
@@ -86,9 +85,9 @@ impl Stream {
         let started = Instant::now();
         loop {
             self.send(client).await?;
-            if self.captured >= self.order.count
-                || self.order.duration.is_some_and(|duration| started.elapsed() >= duration)
-                || timeout(DRAIN_EVERY, client.has_enough()).await.is_ok()
+            if self.captured >= self.request.count
+                || self.request.duration.is_some_and(|duration| started.elapsed() >= duration)
+                || timeout(DRAIN_EVERY, client.end_requested()).await.is_ok()
             {
                 return Ok(());
             }
@@ -98,16 +97,16 @@ impl Stream {
     async fn send(&mut self, client: &mut Connection) -> Result<()> {
         let (earlier, mut encoded) = (self.captured, Ok(()));
         self.reader.drain(|sample| {
-            if self.captured < self.order.count && encoded.is_ok() {
+            if self.captured < self.request.count && encoded.is_ok() {
                 encoded = self.encoder.add(sample);
                 self.captured += 1;
             }
         });
         encoded?;
         let count = self.captured - earlier;
-        if count > 0 || self.last_sent.is_none_or(|last| last.elapsed() >= LONGEST_SILENCE) {
+        if count > 0 || self.last_sent.is_none_or(|last| last.elapsed() >= KEEP_ALIVE) {
             let bytes = self.encoder.take();
-            client.send(Ok(Piece::Packets { count, bytes: bytes.len() }), &bytes).await?;
+            client.send(Ok(CaptureReply::Packets { count, bytes: bytes.len() }), &bytes).await?;
             self.last_sent = Some(Instant::now());
         }
         Ok(())

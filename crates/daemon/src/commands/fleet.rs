@@ -12,8 +12,7 @@ use ratelimit_api::{
     report::FleetReport,
 };
 use ratelimit_policy::{
-    clock,
-    clock::Moment,
+    clock::{self, Moment},
     config::Config,
     edit::{AccessOutcome, AccessRequest, SetOutcome, SetRequest, UnsetOutcome, UnsetRequest},
     model::{Access, Origin},
@@ -29,12 +28,12 @@ use crate::{
     state::Daemon,
 };
 
-/// Less than a client waits for its answer.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// Shorter than the client's own timeout.
+const TIMEOUT: Duration = Duration::from_secs(15);
 const DONE: &str = "sent to the fleet";
 
-/// What a command edits.
-struct Draft {
+/// A copy of the fleet's entries for one command to edit.
+struct FleetEdit {
     changes: Changes,
     /// The sources with a shared ban.
     banned: Vec<Source>,
@@ -50,7 +49,7 @@ pub async fn report(handle: &Handle) -> Result<FleetReport> {
 
 pub async fn set(handle: &Handle, request: SetRequest) -> Result<SetOutcome> {
     let target = request.target().map_err(wrong_usage)?;
-    let set = move |it: &mut Draft| {
+    let set = move |it: &mut FleetEdit| {
         it.changes.set(&request, &it.config, &Changes::default(), it.now).map_err(wrong_usage)
     };
     let mut outcome = change_fleet(handle, Guard(None), Some(target.clone()), set).await?;
@@ -64,7 +63,7 @@ pub async fn set(handle: &Handle, request: SetRequest) -> Result<SetOutcome> {
 
 /// `allow` or `deny`.
 pub async fn add(handle: &Handle, request: AccessRequest, guard: Guard) -> Result<AccessOutcome> {
-    let add = move |it: &mut Draft| {
+    let add = move |it: &mut FleetEdit| {
         let outcome = it.changes.add(&request, &it.config, it.now);
         outcome.and_then(|outcome| it.changes.check_size().map(|()| outcome)).map_err(wrong_usage)
     };
@@ -80,7 +79,7 @@ pub async fn add(handle: &Handle, request: AccessRequest, guard: Guard) -> Resul
 }
 
 pub async fn unset(handle: &Handle, request: UnsetRequest, guard: Guard) -> Result<UnsetOutcome> {
-    let unset = move |it: &mut Draft| {
+    let unset = move |it: &mut FleetEdit| {
         let outcome = it.changes.unset(&request, &it.config, it.now).map_err(wrong_usage)?;
         let scope = ban_scope(&request);
         let asked = |ban: &&Source| scope.iter().any(|it| it.overlaps((**ban).into()));
@@ -97,7 +96,7 @@ async fn change_fleet<T: Send + 'static>(
     handle: &Handle,
     guard: Guard,
     new_limit: Option<Target>,
-    edit: impl Fn(&mut Draft) -> Result<T> + Send + Sync + 'static,
+    edit: impl Fn(&mut FleetEdit) -> Result<T> + Send + Sync + 'static,
 ) -> Result<T> {
     let (start, edit) = (Instant::now(), Arc::new(edit));
     let known = handle.with(|it| {
@@ -107,7 +106,7 @@ async fn change_fleet<T: Send + 'static>(
     let _turn = commanding.lock().await;
     loop {
         ensure!(
-            start.elapsed() < PATIENCE,
+            start.elapsed() < TIMEOUT,
             "nothing was changed: the fleet's server is too slow or too busy; try again"
         );
         let session = remote.session().await.context("nothing was changed")?;
@@ -115,10 +114,10 @@ async fn change_fleet<T: Send + 'static>(
         let (outcome, edits, changes) = in_background(move || {
             let (changes, now) = (Changes::clone(&view.all), clock::now());
             let banned = view.banned(now).collect();
-            let mut draft = Draft { changes, banned, lifted: Vec::new(), config, now };
-            let outcome = edit(&mut draft)?;
-            let edits = fleet::edits(&view.all, &draft.changes, &draft.lifted, now);
-            Ok((outcome, edits, draft.changes))
+            let mut fleet = FleetEdit { changes, banned, lifted: Vec::new(), config, now };
+            let outcome = edit(&mut fleet)?;
+            let edits = fleet::edits(&view.all, &fleet.changes, &fleet.lifted, now);
+            Ok((outcome, edits, fleet.changes))
         })
         .await?;
         if guard.0.is_some() || new_limit.is_some() {

@@ -42,7 +42,7 @@ async fn dispatch(
         Request::Stats => answer(handle.with(reports::stats).await?),
         Request::Top { by, count } => answer(top::totals(handle, by, count).await?),
         Request::Overview(selection) => answer(top::overview(handle, selection).await?),
-        Request::List => answer(handle.with(|it| reports::in_force(it)).await?),
+        Request::List => answer(handle.with(|it| reports::policy(it)).await?),
         Request::Explain(address) => {
             answer(handle.with(move |it| reports::explain(it, address)).await?)
         }

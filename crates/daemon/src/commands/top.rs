@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use ratelimit_api::report::{Overview, Ranking, Selection, Top};
-use ratelimit_dataplane::{snapshot, snapshot::Activity};
+use ratelimit_dataplane::snapshot::{self, Activity};
 use ratelimit_policy::model::{Action, ListedRule};
 use tokio::time::sleep;
 

@@ -1,4 +1,4 @@
-//! Who is at the other end of a connection, as the kernel tells it.
+//! The credentials of a client, from the kernel.
 
 use std::{fmt, fs, io, os::fd::AsRawFd};
 
@@ -9,7 +9,7 @@ use tokio::net::UnixStream;
 pub struct Caller {
     uid: u32,
     pid: i32,
-    /// Who logged in, which `sudo` does not change.
+    /// The user who logged in. `sudo` does not change it.
     login_uid: Option<u32>,
 }
 

@@ -1,4 +1,4 @@
-//! Makes one process the only writer of an instance.
+//! The lock that allows only one daemon for each instance.
 
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
@@ -33,7 +33,7 @@ impl InstanceLock {
                 instance.command("reload"),
             );
         };
-        // Nobody is behind a socket that is there now.
+        // With the lock taken, any socket file is left over from a crash.
         fs::remove_file(instance.socket()).ok();
         Ok(Self { path, _file: file })
     }
@@ -42,7 +42,8 @@ impl InstanceLock {
 fn create_runtime_folder() -> io::Result<()> {
     match DirBuilder::new().create(RUNTIME) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        // Whatever the umask, the group must reach the socket and nobody may replace it.
+        // Whatever the umask, the group must be able to reach the socket, and nobody else to
+        // replace it.
         created => {
             created.and_then(|()| fs::set_permissions(RUNTIME, Permissions::from_mode(0o755)))
         }

@@ -1,4 +1,5 @@
-//! Serves the control socket. No client can hold up another for long, or the daemon at all.
+//! Accepts clients on the control socket. A slow client delays other clients only briefly, and
+//! never blocks the daemon.
 
 use std::{
     fs::{self, Permissions},
@@ -23,10 +24,10 @@ use tracing::warn;
 
 use super::{Caller, Connection, InstanceLock};
 
-/// Further clients wait in the kernel's queue. Half the usual limit of open files.
+/// Half the usual limit of open files. Further clients wait in the socket's backlog.
 const MAX_CLIENTS: usize = 512;
 
-/// The socket's file, which goes away with this.
+/// The listening socket. Dropping it removes its file.
 pub struct Socket {
     path: PathBuf,
     listener: Arc<UnixListener>,
@@ -55,7 +56,8 @@ impl Socket {
         let mode = match group.map(|group| chown(&self.path, None, Some(group.as_raw()))) {
             None => 0o600,
             Some(Ok(())) => 0o660,
-            // Without CAP_CHOWN the check of each peer's credentials is the only gate.
+            // Without CAP_CHOWN the file cannot be given to the group. Each client's credentials
+            // are still checked.
             Some(Err(_)) => 0o666,
         };
         fs::set_permissions(&self.path, Permissions::from_mode(mode))

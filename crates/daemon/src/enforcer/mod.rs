@@ -28,11 +28,11 @@ pub struct Enforcer {
     pub filter: Filter,
     pub attachments: Attachments,
     pub storage: Storage,
-    current: State,
+    current: OwnedInputs,
 }
 
 #[derive(Clone)]
-struct State {
+struct OwnedInputs {
     config: Arc<Config>,
     host: HostFacts,
     fleet: Arc<Changes>,
@@ -70,8 +70,13 @@ impl Enforcer {
     pub fn open(instance: &Instance, config: Arc<Config>, host: HostFacts) -> Result<Self> {
         let filter = Filter::open(&instance.pins(), config.max_sources)?;
         let (storage, local) = Storage::open(&instance.changes());
-        let current =
-            State { config, host, fleet: Arc::default(), local: Arc::new(local), overflow: None };
+        let current = OwnedInputs {
+            config,
+            host,
+            fleet: Arc::default(),
+            local: Arc::new(local),
+            overflow: None,
+        };
         Ok(Self { filter, attachments: Attachments::new(instance), storage, current })
     }
 
@@ -142,10 +147,10 @@ impl Enforcer {
         overflow.map(|it| it.describe(self.current.all_inputs(), clock::now())).unwrap_or_default()
     }
 
-    fn prepare(&mut self, change: &Change) -> Result<(State, Prepared, Vec<String>)> {
+    fn prepare(&mut self, change: &Change) -> Result<(OwnedInputs, Prepared, Vec<String>)> {
         let now = clock::now();
         let (mut next, replaced) = self.current.with(change);
-        let mut compile = |state: &State| {
+        let mut compile = |state: &OwnedInputs| {
             self.filter.prepare_loaded(&state.inputs().policy(now), change.lists.clone())
         };
         let prepared = match compile(&next) {
@@ -164,7 +169,7 @@ impl Enforcer {
     }
 }
 
-impl State {
+impl OwnedInputs {
     /// Also returns [`Committed::replaced`].
     fn with(&self, change: &Change) -> (Self, Vec<String>) {
         let (mut next, mut replaced, now) = (self.clone(), Vec::new(), clock::now());

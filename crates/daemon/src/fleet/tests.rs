@@ -1,8 +1,7 @@
 use std::{fs, path::Path};
 
 use ratelimit_policy::{
-    clock,
-    clock::Moment,
+    clock::{self, Moment},
     config::{Config, Flags},
     store::Changes,
     value::Source,

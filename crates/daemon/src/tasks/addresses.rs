@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use ratelimit_dataplane::{host::Notifications, kernel::LoadedLists};
-use ratelimit_policy::{lists, lists::Occasion};
+use ratelimit_policy::lists::{self, Occasion};
 use tokio::time::sleep;
 use tracing::{error, info};
 

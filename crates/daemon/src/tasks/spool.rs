@@ -101,7 +101,7 @@ fn apply(enforcer: &mut Enforcer, path: &Path) -> Result<()> {
         if !bytes.trim_ascii().is_empty() {
             let changes = changes.get_or_insert_with(|| {
                 let mut changes = enforcer.local().clone();
-                changes.forget_ended(now);
+                changes.remove_expired(now);
                 changes
             });
             let line = String::from_utf8_lossy(&bytes).parse::<SpoolLine>();

@@ -10,14 +10,14 @@ use crate::kernel::{Scan, ScanRow};
 /// One scan of the table.
 pub struct Activity {
     pub taken: Instant,
-    /// In the rows' own order.
+    /// Sorted by [`ScanRow::order`].
     scan: Scan,
-    /// For each row.
+    /// One for each row. `None` in the first scan.
     rates: Option<Vec<Rates>>,
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct RatedRow {
     row: ScanRow,
     rates: Rates,
 }
@@ -45,7 +45,8 @@ impl Activity {
         Self { taken, scan, rates }
     }
 
-    /// By rate, and the quiet ones by their totals.
+    /// Ranks by current rate. Sources with the same rate, such as idle ones, are ranked by their
+    /// totals.
     pub fn heaviest(&self, Selection { by, grouping }: Selection) -> Vec<ActiveRow> {
         let together = |one: &ScanRow, other: &ScanRow| {
             grouping == Grouping::Network && one.shares_network_with(other)
@@ -53,14 +54,14 @@ impl Activity {
         let mut rates = self.rates.as_deref().unwrap_or_default().iter().copied();
         let groups = self.scan.rows.chunk_by(together).filter_map(|group| {
             let entries =
-                group.iter().map(|&row| Entry { row, rates: rates.next().unwrap_or_default() });
+                group.iter().map(|&row| RatedRow { row, rates: rates.next().unwrap_or_default() });
             let sum = match grouping {
                 Grouping::Source => entries.last(),
-                Grouping::Network => Entry::of_network(entries, by),
+                Grouping::Network => RatedRow::of_network(entries, by),
             };
             Some((sum?, group))
         });
-        let rank = |(sum, _): &(Entry, _)| (Reverse(sum.weight(by)), sum.row.order());
+        let rank = |(sum, _): &(RatedRow, _)| (Reverse(sum.weight(by)), sum.row.order());
         let rows = groups.k_smallest_by_key(Self::SHOWN, rank).map(|(sum, group)| ActiveRow {
             totals: self.scan.describe(&sum.row).into(),
             rates: self.rates.is_some().then_some(sum.rates),
@@ -70,7 +71,7 @@ impl Activity {
     }
 }
 
-impl Entry {
+impl RatedRow {
     fn of_network(mut members: impl Iterator<Item = Self>, by: Ranking) -> Option<Self> {
         let mut heaviest = members.next()?;
         let mut sum = heaviest;
@@ -83,7 +84,7 @@ impl Entry {
         Some(Self { row, rates: sum.rates })
     }
 
-    /// Floats that are not negative are in the order of their bits.
+    /// The rates are not negative, so their bit patterns sort like the numbers.
     fn weight(&self, by: Ranking) -> ((u32, u32), (u64, u64)) {
         let Rates { dropped, passed } = self.rates;
         (by.first(dropped.to_bits(), passed.to_bits()), by.first(self.row.dropped, self.row.passed))

@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use ratelimit_api::report::{BanRow, Explanation, RuleStanding, Tokens};
+use ratelimit_api::report::{BanRow, ExplainedRule, Explanation, Tokens};
 use ratelimit_policy::{
     lists::{ListReport, ListRole},
     model::{Action, Limits, ListedOverride, ListedRule, Listing},
 };
 
-use crate::{kernel, kernel::RuleView};
+use crate::kernel::{self, RuleView};
 
 pub fn explanation(
     address: IpAddr,
@@ -27,7 +27,7 @@ pub fn explanation(
     };
     let rules = seen.rules.into_iter().filter(|view| view.from_matches).filter_map(|view| {
         let rule = listing.rules.iter().find(|rule| rule.name == view.rule)?;
-        Some(rule_standing(rule, listing.override_for(address, &rule.name), view))
+        Some(explain_rule(rule, listing.override_for(address, &rule.name), view))
     });
     Explanation {
         address,
@@ -42,16 +42,16 @@ pub fn explanation(
     }
 }
 
-fn rule_standing(
+fn explain_rule(
     rule: &ListedRule,
     r#override: Option<&ListedOverride>,
     view: RuleView,
-) -> RuleStanding {
+) -> ExplainedRule {
     let r#override = r#override.filter(|_| rule.action == Action::Limit);
     let own = rule.limits.source;
     let source = r#override.map_or(own, |it| it.limit.inheriting(&own));
     let tokens = |kernel::Tokens { left, of }| Tokens { left, of };
-    RuleStanding {
+    ExplainedRule {
         rule: view.rule,
         matches: rule.matches.clone(),
         action: rule.action,

@@ -6,7 +6,8 @@ use ratelimit_api::report::{Count, Part, Stats, Verdicts};
 
 use crate::kernel::{Counter, Outcome};
 
-/// Adds `counters` to `stats`, with their rates since `earlier`, which were read `interval` before.
+/// Adds `counters` to `stats`. The rates come from the difference to `earlier`, which was read
+/// `interval` ago.
 pub fn stats(
     mut stats: Stats,
     counters: &[Counter],
@@ -33,7 +34,7 @@ pub fn stats(
         if let Some(rule) = &counter.rule {
             add(Part::named(&mut stats.rules, rule), counter.outcome, count);
         }
-        // Those packets are counted a second time, as dropped.
+        // A dry rule has counted these packets, but so has the rule that really dropped them.
         if !matches!(counter.outcome, Outcome::WouldDropToo(_)) {
             add(Part::named(&mut stats.interfaces, &counter.interface), counter.outcome, count);
             add(&mut stats.all, counter.outcome, count);

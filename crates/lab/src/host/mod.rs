@@ -1,4 +1,4 @@
-//! A make-believe machine: a network namespace and a mount namespace, held by descriptors alone.
+//! A test host: a network namespace and a mount namespace, which only file descriptors keep alive.
 
 mod mounts;
 

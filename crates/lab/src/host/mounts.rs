@@ -24,8 +24,8 @@ fn mount_new(kind: &str, target: &Path, options: Option<&str>) -> io::Result<()>
     Ok(mount(Some(kind), target, Some(kind), MsFlags::empty(), options)?)
 }
 
-/// Making a mount point in `parent` would leave it on the machine. So `parent` is covered by a
-/// tmpfs, which gets the new folder and a view of all else that was there.
+/// A mount point made in `parent` would stay behind on the real machine. So `parent` is covered by
+/// a tmpfs, which gets the new folder and bind mounts of everything else.
 fn add_private_folder(parent: &Path) -> io::Result<()> {
     let covered = File::open(parent)?;
     mount_new("tmpfs", parent, Some("mode=755"))?;

@@ -38,7 +38,7 @@ pub fn config(file: raw::File, path: Option<&Path>, flags: &Flags) -> Checked<Co
         directory,
         new_sources: file.new_sources.map_or(Some(DEFAULT_NEW_SOURCES), |given| given.0),
     };
-    let list = |list: &raw::List| ListConfig {
+    let list = |list: &raw::ListTable| ListConfig {
         sources: list.sources.clone(),
         files: list.files.iter().map(|file| file.within(directory)).collect(),
         geo: GeoSelection {
@@ -155,7 +155,7 @@ fn rules(file: &raw::File, inherited: &Inherited, flags: &Flags) -> Checked<Vec<
 
 /// Each prefix length that a ban can have costs a lookup per packet, so there may be only a few.
 fn check_ban_prefixes<'a>(
-    tables: impl Iterator<Item = &'a Spanned<raw::Rule>>,
+    tables: impl Iterator<Item = &'a Spanned<raw::RuleTable>>,
     rules: &[RuleConfig],
 ) -> Checked<()> {
     let (mut ipv4, mut ipv6) = (HashSet::new(), HashSet::from([128]));
@@ -171,7 +171,7 @@ fn check_ban_prefixes<'a>(
     Ok(())
 }
 
-fn overrides(tables: &[Spanned<raw::Override>], config: &Config) -> Checked<Vec<Override>> {
+fn overrides(tables: &[Spanned<raw::OverrideTable>], config: &Config) -> Checked<Vec<Override>> {
     if let Some(extra) = tables.get(MAX_ENTRIES) {
         let message = format!("there are more than {MAX_ENTRIES} overrides; use from_files");
         return Err(Problem::at(extra, message));

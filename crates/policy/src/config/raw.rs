@@ -34,11 +34,11 @@ pub struct File {
     pub exempt_own_connections: Option<bool>,
     pub geo_files: Vec<PathBuf>,
     pub nat64_prefixes: Vec<Spanned<Source>>,
-    pub default: Key<Rule>,
-    pub rule: Vec<Spanned<Rule>>,
-    pub r#override: Vec<Spanned<Override>>,
-    pub allow: List,
-    pub deny: List,
+    pub default: Key<RuleTable>,
+    pub rule: Vec<Spanned<RuleTable>>,
+    pub r#override: Vec<Spanned<OverrideTable>>,
+    pub allow: ListTable,
+    pub deny: ListTable,
     pub fleet: Key<FleetConfig>,
 }
 
@@ -46,7 +46,7 @@ pub struct File {
 /// lose their positions and let unknown keys through.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Rule {
+pub struct RuleTable {
     pub name: Key<RuleName>,
     pub protocol: Key<Protocol>,
     pub ports: Key<Vec<Ports>>,
@@ -67,13 +67,13 @@ pub struct Rule {
     pub per: Key<Per>,
     pub network: Key<Network>,
     pub total: Key<Total>,
-    pub ban: Key<Ban>,
+    pub ban: Key<BanTable>,
     pub new_sources: Key<NewSources>,
     #[serde(default)]
     pub dry_run: bool,
 }
 
-impl Rule {
+impl RuleTable {
     pub fn limit(&self) -> Limit {
         Limit {
             rate: value(&self.rate),
@@ -111,7 +111,7 @@ pub struct Total {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 #[serde(expecting = r#"a table such as { after = 1000, within = "10s", for = "5m" }"#)]
-pub struct Ban {
+pub struct BanTable {
     pub after: Spanned<i64>,
     pub within: Spanned<Span>,
     pub r#for: Span,
@@ -121,7 +121,7 @@ pub struct Ban {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an [[override]] table")]
-pub struct Override {
+pub struct OverrideTable {
     pub source: Source,
     pub rule: Key<RuleName>,
     pub rate: Option<Rate>,
@@ -131,7 +131,7 @@ pub struct Override {
     pub algorithm: Option<Algorithm>,
 }
 
-impl Override {
+impl OverrideTable {
     pub fn limit(&self) -> Limit {
         let Self { rate, burst, bandwidth, bandwidth_burst, algorithm, .. } = *self;
         Limit { rate, burst, bandwidth, bandwidth_burst, algorithm }
@@ -140,7 +140,7 @@ impl Override {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table with sources, files, countries or asns")]
-pub struct List {
+pub struct ListTable {
     pub sources: Vec<Source>,
     pub files: Vec<ListFile>,
     pub countries: Key<Vec<Country>>,

@@ -44,7 +44,7 @@ fn refuse(mut given: impl Iterator<Item = (&'static str, Range<usize>)>, why: &s
 
 pub fn named(
     name: &RuleName,
-    table: &Spanned<raw::Rule>,
+    table: &Spanned<raw::RuleTable>,
     inherited: &Inherited,
 ) -> Checked<RuleConfig> {
     let raw = table.get_ref();
@@ -78,11 +78,11 @@ pub fn named(
 }
 
 pub fn default(
-    table: Option<&Spanned<raw::Rule>>,
+    table: Option<&Spanned<raw::RuleTable>>,
     flags: &Limit,
     inherited: &Inherited,
 ) -> Checked<RuleConfig> {
-    let absent = raw::Rule::default();
+    let absent = raw::RuleTable::default();
     let raw = table.map_or(&absent, Spanned::get_ref);
     let why = "does not belong in [default], which limits all that no rule matches; use a [[rule]]";
     refuse(given!(raw, name, protocol, ports, source_ports, from, from_files, to), why)?;
@@ -98,7 +98,12 @@ pub fn default(
 }
 
 /// A rule with the limits of `raw`, and no conditions yet.
-fn limits(name: &RuleName, raw: &raw::Rule, flags: &Limit, inherited: &Inherited) -> Checked<Rule> {
+fn limits(
+    name: &RuleName,
+    raw: &raw::RuleTable,
+    flags: &Limit,
+    inherited: &Inherited,
+) -> Checked<Rule> {
     let source = source_limit(raw, flags)?;
     let per = match raw.per.as_ref().map(Spanned::get_ref) {
         Some(per) => prefixes(&per.ipv4, &per.ipv6, Prefixes::SOURCE)?,
@@ -119,7 +124,7 @@ fn limits(name: &RuleName, raw: &raw::Rule, flags: &Limit, inherited: &Inherited
     })
 }
 
-fn source_limit(raw: &raw::Rule, flags: &Limit) -> Checked<Limit> {
+fn source_limit(raw: &raw::RuleTable, flags: &Limit) -> Checked<Limit> {
     let written = raw.limit();
     let result = flags.over(&written);
     // The file's burst stays valid when a flag switches to a window algorithm, which has none.
@@ -155,7 +160,7 @@ fn network(table: &Spanned<raw::Network>, per: Prefixes) -> Checked<(Prefixes, S
     Ok((lengths, shared(table, raw.rate, raw.burst)?))
 }
 
-fn ban(table: &Spanned<raw::Ban>, limit: &Limit) -> Checked<BanPolicy> {
+fn ban(table: &Spanned<raw::BanTable>, limit: &Limit) -> Checked<BanPolicy> {
     let raw = table.get_ref();
     let remedy = "a ban counts the drops of a source's own limit; add a rate or a bandwidth";
     require(limit.is_limiting(), table, remedy)?;
@@ -191,7 +196,7 @@ fn filled<T: Clone>(key: &str, list: &Key<Vec<T>>) -> Checked<Vec<T>> {
     Ok(list.get_ref().clone())
 }
 
-fn matches(raw: &raw::Rule) -> Checked<Match> {
+fn matches(raw: &raw::RuleTable) -> Checked<Match> {
     let (syn, fragment) = (value(&raw.syn), value(&raw.fragment));
     let protocol = value(&raw.protocol).or((syn == Some(true)).then_some(Protocol::TCP));
     if protocol.is_some_and(|protocol| protocol != Protocol::TCP) {

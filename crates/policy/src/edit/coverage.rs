@@ -1,4 +1,4 @@
-//! Finds what else applies to a source, for the notes of a command.
+//! Finds the entries that cover a source, for the notes that a command prints.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::value::Source;
 
-/// Descriptions, by the source that they are about.
+/// Descriptions of entries, by their network.
 pub struct Coverage(HashMap<IpNet, Vec<String>>);
 
 impl Coverage {

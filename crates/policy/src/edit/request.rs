@@ -1,4 +1,4 @@
-//! The commands that change something, and what they answer.
+//! The requests of `set`, `allow`, `deny` and `unset`, and their results.
 
 use std::fmt;
 
@@ -11,9 +11,9 @@ use crate::{
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SetRequest {
-    /// Makes it an override.
+    /// With a source, the limit is an override.
     pub source: Option<Source>,
-    /// `None` is `default`, or for an override every rule.
+    /// `None` means the rule `default`, or for an override every rule.
     pub rule: Option<RuleName>,
     pub limit: Limit,
     pub total: Option<Rate>,
@@ -22,7 +22,7 @@ pub struct SetRequest {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SetOutcome {
-    /// In words.
+    /// What was changed, in words.
     pub scope: String,
     /// One for each rule in the scope.
     pub rules: Vec<RuleOutcome>,
@@ -56,8 +56,8 @@ pub struct AccessOutcome {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum UnsetRequest {
-    /// With a tag only the entries of that tag, with a rule only the override in that rule, and
-    /// with neither everything that was set for exactly these sources.
+    /// With a tag, removes only the entries with that tag. With a rule, only the override in that
+    /// rule. With neither, everything that was set for exactly these sources.
     Sources {
         sources: Vec<Source>,
         tag: Option<Tag>,
@@ -72,7 +72,7 @@ pub enum UnsetRequest {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UnsetOutcome {
-    /// In words.
+    /// Each thing removed, in words.
     pub removed: Vec<String>,
     /// What was asked for and not found.
     pub missing: Vec<Missing>,

@@ -13,7 +13,7 @@ use crate::{
     config::Config,
     model::{Access, EntryKey},
     resolve::Layered,
-    store::{Changes, Setting, Target, bases, check_count},
+    store::{Changes, Setting, Target, check_count, configured_settings},
     value::{Source, Span},
 };
 
@@ -47,14 +47,16 @@ impl Changes {
         target.rule().map(|name| config.limiting_rule(name)).transpose()?;
 
         let mut next = self.clone();
-        next.forget_ended(now);
-        let until = end(request.duration, now);
+        next.remove_expired(now);
+        let until = expiry(request.duration, now);
         let moved = (next.settings(now))
-            .find(|(t, _, end)| **t == target && *end != Moment::NEVER && until != Moment::NEVER)
+            .find(|(t, _, expiry)| {
+                **t == target && *expiry != Moment::NEVER && until != Moment::NEVER
+            })
             .map(|(_, earlier, _)| earlier.without(&setting))
             .filter(|rest| !rest.is_empty())
             .map(|rest| format!("the earlier temporary {rest} now ends at the same time"));
-        let base = bases(config).remove(&target).unwrap_or_default();
+        let base = configured_settings(config).remove(&target).unwrap_or_default();
         next.put_setting(target.clone(), setting, until, base);
         next.check_size()?;
 
@@ -76,7 +78,7 @@ impl Changes {
         Ok(SetOutcome { scope: scope(&target), rules, duration: request.duration, notes })
     }
 
-    /// `allow` or `deny`. Repeating an entry gives it the new end.
+    /// `allow` or `deny`. Repeating an entry gives it the new expiry.
     pub fn add(
         &mut self,
         request: &AccessRequest,
@@ -86,11 +88,11 @@ impl Changes {
         let AccessRequest { access, ref sources, ref tag, duration } = *request;
         let keys = sources.iter().map(|&source| EntryKey { source, access, tag: tag.clone() });
         let keys: BTreeSet<_> = keys.collect();
-        self.forget_ended(now);
+        self.remove_expired(now);
         let new = keys.iter().filter(|key| !self.entries.contains_key(key)).count();
         let reserve = if access == Access::Allow { ALLOW_RESERVE } else { 0 };
         check_count((self.count() + new).saturating_sub(reserve))?;
-        keys.into_iter().for_each(|key| self.put_entry(key, end(duration, now)));
+        keys.into_iter().for_each(|key| self.put_entry(key, expiry(duration, now)));
         let notes = match access {
             Access::Allow => Vec::new(),
             Access::Deny => self.still_allowed(sources, config, now),
@@ -98,7 +100,7 @@ impl Changes {
         Ok(AccessOutcome { request: request.clone(), notes })
     }
 
-    /// A note for each of `sources` that an allow exempts as a whole.
+    /// A note for each of `sources` that lies wholly within an allow.
     fn still_allowed(&self, sources: &[Source], config: &Config, now: Moment) -> Vec<String> {
         let set = self.entries(now).map(|(key, _)| key).filter(|key| key.access == Access::Allow);
         let written = config.written_entries().filter(|key| key.access == Access::Allow);
@@ -114,7 +116,7 @@ impl Changes {
     }
 }
 
-fn end(duration: Option<Span>, now: Moment) -> Moment {
+fn expiry(duration: Option<Span>, now: Moment) -> Moment {
     duration.map_or(Moment::NEVER, |span| Moment(now.0.saturating_add(clock::nanos(span.0))))
 }
 

@@ -21,13 +21,13 @@ impl Changes {
         config: &Config,
         now: Moment,
     ) -> Result<UnsetOutcome> {
-        // What was set for a rule that has since gone can still be taken back.
+        // A limit can still be removed after its rule has left the configuration.
         if let UnsetRequest::Rule(name) | UnsetRequest::Sources { rule: Some(name), .. } = request
             && !self.limits.iter().any(|change| change.target.rule() == Some(name))
         {
             config.limiting_rule(name)?;
         }
-        self.forget_ended(now);
+        self.remove_expired(now);
         let (removed, nothing) = match request {
             UnsetRequest::Sources { sources, tag, rule } => {
                 return Ok(self.unset_sources(sources, tag.as_ref(), rule.as_ref(), config, now));

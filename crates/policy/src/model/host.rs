@@ -31,7 +31,7 @@ impl OwnAddresses {
         Self(all)
     }
 
-    /// Says why `range` must not be denied, if so.
+    /// The reason why `range` must not be denied, if there is one.
     pub fn objection(&self, range: AddressRange) -> Option<String> {
         let (first, last) = range.ends();
         let (address, kind) = self.0.get(self.0.partition_point(|own| own.0 < first))?;

@@ -1,4 +1,4 @@
-//! A limit as it was given, and its defaults.
+//! A limit as the user gave it, and its defaults.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::value::{Algorithm, Bandwidth, Burst, ByteSize, Rate, Span};
 /// An IPv6 header with the longest payload.
 pub const LARGEST_PACKET: u64 = 40 + 65_535;
 
-/// Holds only what was given, so that a default burst follows a later change of rate.
+/// Holds only the values that were given, so that a default burst follows a later change of rate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Limit {
@@ -22,13 +22,13 @@ pub struct Limit {
     pub algorithm: Option<Algorithm>,
 }
 
-/// The packet half or the byte half of a limit, with every default filled in.
+/// The packet limit or the byte limit of a [`Limit`], with every default filled in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Quota {
     pub algorithm: Algorithm,
     pub count: u64,
     pub period: Duration,
-    /// For the windows, which have no burst, the same as `count`.
+    /// A window has no burst, so there it equals `count`.
     pub burst: u64,
 }
 
@@ -43,8 +43,9 @@ impl Limit {
         Some(self.quota(self.bandwidth?.0.get(), Duration::from_secs(1), burst, LARGEST_PACKET))
     }
 
-    /// This override within a rule whose limit is `rule`. A burst belongs to the rate that it
-    /// was given with, so an override with its own rate does not take the rule's burst.
+    /// The effective limit of this override in a rule whose limit is `rule`. A burst belongs to the
+    /// rate that it was given with, so an override with its own rate does not inherit the rule's
+    /// burst.
     pub fn inheriting(&self, rule: &Self) -> Self {
         Self {
             rate: self.rate.or(rule.rate),
@@ -65,7 +66,7 @@ impl Limit {
         self.rate.is_some() || self.bandwidth.is_some()
     }
 
-    /// `earlier` with every value that this limit gives in place of its own.
+    /// This limit's values, and `earlier`'s where it has none.
     pub fn over(&self, earlier: &Self) -> Self {
         Self {
             rate: self.rate.or(earlier.rate),
@@ -76,13 +77,13 @@ impl Limit {
         }
     }
 
-    /// Refuses a limit that is nonsense on its own.
+    /// Refuses a limit that makes no sense on its own, such as a burst without a rate.
     pub fn validate(&self) -> Result<()> {
         self.validate_within(self)
     }
 
-    /// Refuses these values if they have no effect in `result`, the limit that they are part of.
-    /// A burst that `result` has from elsewhere does not stand in the way of a window.
+    /// Refuses these values if they have no effect in `result`, the effective limit that they are
+    /// part of. An inherited burst is no error with a window, but a given one is.
     pub fn validate_within(&self, result: &Self) -> Result<()> {
         let algorithm = result.algorithm.unwrap_or_default();
         ensure!(
@@ -104,8 +105,8 @@ impl Limit {
         result.check_bounds()
     }
 
-    /// Refuses an override that has no effect in any of its rules or is out of bounds in one.
-    /// `results` holds what it comes to in each.
+    /// Refuses an override that has no effect in any of its rules, or is out of bounds in one.
+    /// `results` holds its effective limit in each rule.
     pub fn validate_among(&self, results: &[Self]) -> Result<()> {
         results.iter().try_for_each(Self::check_bounds)?;
         let verdicts = results.iter().map(|result| self.validate_within(result));

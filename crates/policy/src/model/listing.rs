@@ -22,7 +22,7 @@ pub enum Origin {
 pub struct Listing {
     pub rules: Vec<ListedRule>,
     pub overrides: Vec<ListedOverride>,
-    /// Without the entries of list files.
+    /// The entries of list files are not in here.
     pub entries: Vec<ListedEntry>,
     /// Stored or fleet settings that are not in force, each with the reason.
     pub ignored: Vec<String>,
@@ -36,14 +36,14 @@ pub struct ListedRule {
     pub action: Action,
     /// In force now.
     pub limits: Limits,
-    /// Of the last input that changed `limits`.
+    /// The last input that changed `limits`.
     pub origin: Origin,
     /// Seconds until `afterwards` takes the place of `limits`.
     pub ends_in: Option<u64>,
     pub afterwards: Option<Limits>,
     pub per: Prefixes,
     pub network: Option<(Prefixes, SharedLimit)>,
-    /// In words.
+    /// The ban policy in words.
     pub ban: Option<String>,
     pub new_sources: Option<Rate>,
     pub dry_run: bool,
@@ -54,10 +54,10 @@ pub struct ListedOverride {
     pub source: Source,
     /// `None` is every limiting rule.
     pub rule: Option<String>,
-    /// As given; [`Limit::inheriting`] makes it whole within a rule.
+    /// Only the given values. [`Limit::inheriting`] adds those of a rule.
     pub limit: Limit,
     pub origin: Origin,
-    /// Seconds.
+    /// Seconds until it expires.
     pub ends_in: Option<u64>,
 }
 
@@ -67,12 +67,12 @@ pub struct ListedEntry {
     pub access: Access,
     pub tag: Option<Tag>,
     pub origin: Origin,
-    /// Seconds.
+    /// Seconds until it expires.
     pub ends_in: Option<u64>,
 }
 
 impl ListedRule {
-    /// Whether it can drop a packet, dry run aside.
+    /// Whether it can drop a packet, or could if it were not a dry run.
     pub fn drops(&self) -> bool {
         let Limits { source, total } = self.limits;
         match self.action {

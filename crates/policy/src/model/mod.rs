@@ -1,4 +1,5 @@
-//! Everything that is to be enforced, whichever input it came from.
+//! The model of a policy: rules, overrides, entries and address sets. It knows nothing of where
+//! they came from.
 
 mod address_set;
 mod describe;

@@ -1,4 +1,4 @@
-//! The policy as the compiler takes it.
+//! The policy, in the form that the data plane compiles.
 
 use std::{fmt, net::IpAddr, ops::RangeInclusive, time::Duration};
 
@@ -14,10 +14,10 @@ use crate::{
 /// The part of the policy that a command can change. It is compiled anew for every change.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
-    /// In order of decision. The last is always `default`, which matches everything; without a
-    /// rate, bandwidth, network or total it passes all sources that have no override.
+    /// In the order in which they are tried. The last is always `default`, which matches
+    /// everything. If it has no limit, it passes every source that has no override.
     pub rules: Vec<Rule>,
-    /// Of equally long prefixes the later applies.
+    /// The longest prefix applies. Of two that are equally long, the later one does.
     pub overrides: Vec<Override>,
     pub entries: Vec<Entry>,
     pub dry_run: bool,
@@ -73,7 +73,7 @@ pub struct Limits {
     pub total: Option<SharedLimit>,
 }
 
-/// What a rule asks of a packet, but for its addresses: those are in [`Lists`].
+/// A rule's conditions, except those on addresses, which are in [`Lists`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Match {
     pub protocol: Option<Protocol>,
@@ -111,8 +111,8 @@ impl Prefixes {
     /// What counts as one source unless a rule says otherwise.
     pub const SOURCE: Self = Self { ipv4: 32, ipv6: 64 };
 
-    /// The source that `address` is part of. All link-local neighbours share one /64, so each
-    /// is its own.
+    /// The network that counts as one source with `address`. All link-local neighbours share one
+    /// /64, so each of them counts alone.
     pub fn network(self, address: IpAddr) -> IpNet {
         let length = match address {
             IpAddr::V4(_) => self.ipv4,
@@ -153,7 +153,7 @@ impl Override {
     }
 }
 
-/// An `allow` or `deny`. Entries may overlap and repeat; each ends on its own.
+/// An `allow` or `deny`. Entries may overlap and repeat, and each has its own expiry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub source: IpNet,
@@ -188,10 +188,10 @@ pub struct AddressSet {
     pub ipv6: Vec<(u128, u128)>,
 }
 
-/// Of limits, allows and denies together.
+/// The most limits, allows and denies that commands can set, all together.
 pub const MAX_ENTRIES: usize = 100_000;
 
-/// What tells one `allow` or `deny` from another.
+/// Identifies an `allow` or `deny`. Two with different tags are separate entries.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryKey {
     pub source: Source,

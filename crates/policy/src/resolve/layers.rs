@@ -1,4 +1,4 @@
-//! Lays the limits from the fleet and the command line over those of the configuration.
+//! Applies the fleet's limits, and then the command line's, on top of the configuration.
 
 use std::collections::HashMap;
 
@@ -17,12 +17,12 @@ use crate::{
 pub struct Layered {
     pub rules: Vec<(Rule, Origin)>,
     pub overrides: Vec<(Override, Origin)>,
-    /// What does not fit the configuration, and why.
+    /// The settings that are invalid with this configuration, each with the reason.
     pub ignored: Vec<String>,
 }
 
 /// One setting from one input.
-struct Layer<'a> {
+struct SettingLayer<'a> {
     target: &'a Target,
     setting: Setting,
     until: Moment,
@@ -35,7 +35,7 @@ impl Layered {
         let (mut rule_layers, mut override_layers) = (Vec::new(), Vec::new());
         for (changes, origin) in [(fleet, Origin::Fleet), (local, Origin::CommandLine)] {
             for (target, setting, until) in changes.settings(now) {
-                let layer = Layer { target, setting, until, origin };
+                let layer = SettingLayer { target, setting, until, origin };
                 let unknown = target.rule().filter(|name| !known.has_limiting_rule(name));
                 match (unknown.map(|name| config.limiting_rule(name)), target) {
                     (Some(Err(error)), _) => ignored.push(refusal(target, origin, &error)),
@@ -51,7 +51,7 @@ impl Layered {
         layered
     }
 
-    fn add_overrides(&mut self, config: &Config, layers: &[(Source, Layer)]) {
+    fn add_overrides(&mut self, config: &Config, layers: &[(Source, SettingLayer)]) {
         let written = config.overrides.iter().map(|entry| (entry.clone(), Origin::File));
         let set = layers.iter().map(|(source, layer)| {
             let (rule, limit) = (layer.target.rule().map(ToString::to_string), layer.setting.limit);
@@ -59,10 +59,10 @@ impl Layered {
         });
         let check = OverrideCheck::new(self.rules.iter().map(|(rule, _)| rule));
         let mut all: Vec<Option<(Override, Origin)>> = Vec::new();
-        let mut lasting: HashMap<(IpNet, Option<String>), (usize, Limit)> = HashMap::new();
+        let mut permanent: HashMap<(IpNet, Option<String>), (usize, Limit)> = HashMap::new();
         for (mut entry, origin) in written.chain(set) {
             let key = (entry.source, entry.rule.clone());
-            if let Some((_, earlier)) = lasting.get(&key) {
+            if let Some((_, earlier)) = permanent.get(&key) {
                 entry.limit = entry.limit.over(earlier);
             }
             if let Err(error) = check.check_bounds(&entry) {
@@ -71,7 +71,7 @@ impl Layered {
                 continue;
             }
             if entry.until == Moment::NEVER
-                && let Some((replaced, _)) = lasting.insert(key, (all.len(), entry.limit))
+                && let Some((replaced, _)) = permanent.insert(key, (all.len(), entry.limit))
             {
                 all[replaced] = None;
             }
@@ -80,7 +80,7 @@ impl Layered {
         self.overrides = all.into_iter().flatten().collect();
     }
 
-    /// What holds for `target`, by rule.
+    /// The effective limits of `target` in each of its rules.
     pub fn limits_of(&self, target: &Target) -> Vec<(&str, Limits)> {
         let rules = (self.rules.iter().map(|(rule, _)| rule)).filter(|rule| target.is_in(rule));
         let Target::Source { source, .. } = target else {
@@ -100,7 +100,7 @@ impl Layered {
     }
 }
 
-fn rule(base: &RuleConfig, layers: &[Layer], ignored: &mut Vec<String>) -> (Rule, Origin) {
+fn rule(base: &RuleConfig, layers: &[SettingLayer], ignored: &mut Vec<String>) -> (Rule, Origin) {
     let (mut rule, mut origin) = (base.rule.clone(), base.origin);
     for layer in layers.iter().filter(|layer| layer.target.is_in(&base.rule)) {
         let next = with_setting(&rule, &layer.setting, layer.until);

@@ -1,4 +1,4 @@
-//! Makes one policy of all inputs.
+//! Resolves the configuration, the fleet's changes and the local changes into one policy.
 
 mod layers;
 
@@ -25,8 +25,8 @@ pub struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
-    /// Never fails: a stored or fleet setting that does not fit is left out and shown in
-    /// [`Listing::ignored`].
+    /// Never fails. A stored or fleet setting that is invalid with this configuration is left out,
+    /// and named in [`Listing::ignored`].
     pub fn policy(&self, now: Moment) -> Policy {
         let layered = Layered::new(self.config, self.fleet, self.local, now);
         let entries = (self.entries(now, &mut Vec::new()).into_iter())
@@ -47,8 +47,9 @@ impl Inputs<'_> {
     pub fn listing(&self, now: Moment) -> Listing {
         let Layered { rules, overrides, mut ignored } =
             Layered::new(self.config, self.fleet, self.local, now);
-        let ends_in = |end: Moment| {
-            (end != Moment::NEVER).then(|| end.0.saturating_sub(now.0).div_ceil(1_000_000_000))
+        let ends_in = |expiry: Moment| {
+            (expiry != Moment::NEVER)
+                .then(|| expiry.0.saturating_sub(now.0).div_ceil(1_000_000_000))
         };
         let rules = rules.into_iter().zip(&self.config.rules);
         let rules = rules.map(|((rule, origin), config)| ListedRule {
@@ -56,7 +57,7 @@ impl Inputs<'_> {
             action: rule.action,
             limits: rule.limits_now(),
             origin,
-            ends_in: rule.timed.first().and_then(|(_, end)| ends_in(*end)),
+            ends_in: rule.timed.first().and_then(|(_, expiry)| ends_in(*expiry)),
             afterwards: rule.limits_afterwards(),
             per: rule.per,
             network: rule.network,
@@ -96,7 +97,9 @@ impl Inputs<'_> {
                 None => entries.push((key, until, Origin::Fleet)),
             }
         }
-        entries.extend(self.local.entries(now).map(|(key, end)| (key, end, Origin::CommandLine)));
+        entries.extend(
+            self.local.entries(now).map(|(key, expiry)| (key, expiry, Origin::CommandLine)),
+        );
         entries
     }
 }

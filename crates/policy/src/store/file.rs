@@ -13,7 +13,7 @@ use crate::{clock::Clocks, files::Draft, value::printable};
 
 pub struct Store {
     path: PathBuf,
-    /// The file could be neither used nor moved, and must not be overwritten.
+    /// The file is unusable and could not be moved aside. It must not be overwritten.
     in_the_way: bool,
 }
 
@@ -32,9 +32,9 @@ impl Store {
         let mut store = Self { path: path.to_owned(), in_the_way: false };
         let cause = match store.read() {
             Ok(changes) => {
-                // Puts the ends on this boot's clock, where the wall clock cannot move them. If
-                // that fails, the file is still good.
-                if changes.has_ends() {
+                // Saving converts the expiries to this boot's monotonic clock, so that setting the
+                // wall clock cannot move them. If it fails, the old file is still valid.
+                if changes.has_expiries() {
                     _ = store.save(&changes);
                 }
                 return Opened { store, changes, damage: None };

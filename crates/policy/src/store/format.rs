@@ -1,4 +1,4 @@
-//! The stored file: versioned JSON, with ends that survive a reboot.
+//! The format of the stored changes: versioned JSON, with expiries that survive a reboot.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ struct Versioned {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Stored {
+struct StoredChanges {
     version: u32,
     saved: Clocks,
     limits: Vec<StoredLimit>,
@@ -31,8 +31,9 @@ struct Stored {
 struct StoredLimit {
     target: Target,
     base: Setting,
-    lasting: Setting,
-    /// With its end in monotonic nanoseconds.
+    #[serde(rename = "lasting")]
+    permanent: Setting,
+    /// With its expiry in monotonic nanoseconds.
     timed: Option<(Setting, u64)>,
 }
 
@@ -50,15 +51,20 @@ struct StoredEntry {
 
 pub fn encode(changes: &Changes, now: Clocks) -> Result<Vec<u8>> {
     let limits = changes.limits.iter().cloned().map(|change| {
-        let LimitChange { target, base, lasting, timed } = change;
-        StoredLimit { target, base, lasting, timed: timed.map(|(setting, end)| (setting, end.0)) }
+        let LimitChange { target, base, permanent, timed } = change;
+        StoredLimit {
+            target,
+            base,
+            permanent,
+            timed: timed.map(|(setting, expiry)| (setting, expiry.0)),
+        }
     });
     let entries = changes.entries.iter().map(|(key, &until)| {
         let EntryKey { source, access, tag } = key.clone();
         StoredEntry { source, access, tag, until: (until != Moment::NEVER).then_some(until.0) }
     });
     let (limits, entries) = (limits.collect(), entries.collect());
-    Ok(serde_json::to_vec(&Stored { version: VERSION, saved: now, limits, entries })?)
+    Ok(serde_json::to_vec(&StoredChanges { version: VERSION, saved: now, limits, entries })?)
 }
 
 pub fn require_version(bytes: &[u8], known: u32) -> Result<()> {
@@ -69,15 +75,19 @@ pub fn require_version(bytes: &[u8], known: u32) -> Result<()> {
 
 pub fn decode(bytes: &[u8], now: &Clocks) -> Result<Changes> {
     require_version(bytes, VERSION)?;
-    let Stored { saved, limits, entries, .. } = serde_json::from_slice(bytes)?;
-    let end = |end| now.translate(end, &saved);
-    let limits = limits.into_iter().map(|StoredLimit { target, base, lasting, timed }| {
-        LimitChange { target, base, lasting, timed: timed.map(|(setting, t)| (setting, end(t))) }
-    });
+    let StoredChanges { saved, limits, entries, .. } = serde_json::from_slice(bytes)?;
+    let expiry = |expiry| now.translate(expiry, &saved);
+    let limits =
+        limits.into_iter().map(|StoredLimit { target, base, permanent, timed }| LimitChange {
+            target,
+            base,
+            permanent,
+            timed: timed.map(|(setting, t)| (setting, expiry(t))),
+        });
     let entries = entries.into_iter().map(|StoredEntry { source, access, tag, until }| {
-        (EntryKey { source, access, tag }, until.map_or(Moment::NEVER, end))
+        (EntryKey { source, access, tag }, until.map_or(Moment::NEVER, expiry))
     });
     let mut changes = Changes { limits: limits.collect(), entries: entries.collect() };
-    changes.forget_ended(Moment(now.monotonic_ns));
+    changes.remove_expired(Moment(now.monotonic_ns));
     Ok(changes)
 }

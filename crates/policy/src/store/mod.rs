@@ -8,7 +8,7 @@ mod setting;
 mod tests;
 
 pub use changes::Changes;
-pub(crate) use changes::{bases, check_count};
+pub(crate) use changes::{check_count, configured_settings};
 pub use file::{Opened, Store};
 pub use format::require_version;
 pub use setting::{Setting, Target};

@@ -1,4 +1,4 @@
-//! What one `set` gives, and to what.
+//! The values of one `set` command, and the rule or source that they are for.
 
 use std::fmt;
 
@@ -60,7 +60,8 @@ pub struct Setting {
     pub total: Option<Rate>,
 }
 
-/// A `Setting` whose every value is `$value` of the like values of `$settings`.
+/// Builds a `Setting` field by field. In `$value`, each of `$settings` stands for its own value of
+/// that field.
 macro_rules! each_value {
     (|$($settings:ident),+| $value:expr) => {
         Setting {
@@ -100,7 +101,7 @@ impl Setting {
     }
 
     /// Without the values that differ between `before` and `after`.
-    pub(crate) fn unedited(&self, before: &Self, after: &Self) -> Self {
+    pub(crate) fn unchanged_between(&self, before: &Self, after: &Self) -> Self {
         let given = self;
         each_value!(|given, before, after| given.filter(|_| before == after))
     }

@@ -1,5 +1,5 @@
-//! The values that users type. Each parses from text, prints as text that parses to the same
-//! value, and refuses what the data plane cannot enforce.
+//! The values that users type. Each is parsed from text, and prints as text that parses to the same
+//! value. Parsing refuses what the data plane cannot enforce.
 
 mod bytes;
 mod choice;

@@ -39,7 +39,7 @@ impl Decimal {
     }
 }
 
-/// `count` in the largest of `units` that needs at most three decimals.
+/// Prints `count` in the largest of `units` that needs at most three decimals.
 pub fn scaled(count: u64, units: &[(&str, u64)]) -> String {
     let fits = |size: u64| count >= size && count.is_multiple_of((size / 1000).max(1));
     let (name, size) = units.iter().rfind(|(_, size)| fits(*size)).unwrap_or(&units[0]);

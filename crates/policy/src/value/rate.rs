@@ -65,7 +65,7 @@ impl FromStr for Rate {
         let count = Decimal(amount.0.saturating_add(Decimal::ONE - 1))
             .count(MAX_COUNT)
             .with_context(|| format!("{shown} counts over 10^12 packets; use a shorter period"))?;
-        // 2.5/s becomes 3 in 1.2 s rather than 5 in 2 s, because the count is the default burst.
+        // 2.5/s becomes 3 in 1.2 s and not 5 in 2 s, because the count is also the default burst.
         let nanos = period.as_nanos() * u128::from(count.get()) * Decimal::ONE / amount.0;
         let period = Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX));
         ensure!(

@@ -9,33 +9,35 @@ use ratatui::{
 };
 use ratelimit_policy::model::Access;
 
-use super::{ACCENT, DROPPED, WOULD_DROP, foreign, keys, panel};
-use crate::tui::dialog::{Action, Dialog};
+use super::{ACCENT, DROPPED, WOULD_DROP, escaped, keys, panel};
+use crate::tui::dialog::{Dialog, SourceCommand};
 
 const WIDTH: u16 = 76;
 const CONFIRM: &[(&str, &str)] = &[("y", "yes"), ("h", "for an hour"), ("n", "no")];
 const CLOSE: &[(&str, &str)] = &[("↑↓", "scroll"), ("Esc", "close")];
 
 pub fn draw(frame: &mut Frame, dialog: &mut Dialog) {
-    let (action, text, colour, choices) = match &*dialog {
+    let (command, text, colour, choices) = match &*dialog {
         &Dialog::Confirm(access, source) => {
             let how = if access == Access::Allow { "Never" } else { "Always" };
             let question = format!("{how} drop the packets of {source}, on every port?");
-            (Action::Add(access, source, None), question, WOULD_DROP, CONFIRM)
+            (SourceCommand::Add(access, source, None), question, WOULD_DROP, CONFIRM)
         }
-        Dialog::Waiting(action) => (*action, "Asking the daemon…".into(), ACCENT, &CLOSE[1..]),
-        Dialog::Answer { action, failed: false, text, .. } => {
-            (*action, text.clone(), ACCENT, CLOSE)
+        Dialog::Waiting(command) => (*command, "Asking the daemon…".into(), ACCENT, &CLOSE[1..]),
+        Dialog::Answer { command, failed: false, text, .. } => {
+            (*command, text.clone(), ACCENT, CLOSE)
         }
-        Dialog::Answer { action, text, .. } => (*action, format!("error: {text}"), DROPPED, CLOSE),
+        Dialog::Answer { command, text, .. } => {
+            (*command, format!("error: {text}"), DROPPED, CLOSE)
+        }
     };
-    let block = panel(format!(" {} ", action.title()).bold())
+    let block = panel(format!(" {} ", command.title()).bold())
         .border_style(colour)
         .title_bottom(keys(choices))
         .padding(Padding::uniform(1));
     let column = frame.area().centered_horizontally(Constraint::Max(WIDTH));
     let room = block.inner(column);
-    let paragraph = Paragraph::new(Text::from_iter(text.lines().map(foreign)));
+    let paragraph = Paragraph::new(Text::from_iter(text.lines().map(escaped)));
     let paragraph = paragraph.wrap(Wrap { trim: false });
     let lines = u16::try_from(paragraph.line_count(room.width)).unwrap_or(u16::MAX);
     let mut hidden = 0;

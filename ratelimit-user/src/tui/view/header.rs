@@ -9,22 +9,22 @@ use ratatui::{
 };
 use ratelimit_api::report::{Status, TableStatus};
 
-use super::{ACCENT, DROPPED, PASSED, WOULD_DROP, foreign};
+use super::{ACCENT, DROPPED, PASSED, WOULD_DROP, escaped};
 use crate::{
     render::{summary, text},
     tui::app::App,
 };
 
-pub fn draw(frame: &mut Frame, area: Rect, App { overview, trouble, .. }: &App) {
+pub fn draw(frame: &mut Frame, area: Rect, App { overview, error, .. }: &App) {
     let (status, name) = (&overview.status, " ratelimit ".fg(ACCENT).bold());
-    let lines = match trouble {
+    let lines = match error {
         None => [
-            Line::from_iter([name, foreign(&summary(status)).fg(colour(status)), warnings(status)]),
+            Line::from_iter([name, escaped(&summary(status)).fg(colour(status)), warnings(status)]),
             Line::from_iter([flood(status)].into_iter().chain(status.table.map(table))),
         ],
         Some(cause) => [
             Line::from_iter([name, "Out of date; trying again every second.".fg(DROPPED).bold()]),
-            Line::from_iter([" ".into(), foreign(cause)]),
+            Line::from_iter([" ".into(), escaped(cause)]),
         ],
     };
     frame.render_widget(Text::from_iter(lines), area);
@@ -48,7 +48,7 @@ fn flood(Status { floods, .. }: &Status) -> Span<'static> {
     };
     let rules = floods.iter().map(|flood| &flood.rule).exactly_one();
     let rules = rules.map_or_else(|_| format!("{} rules", floods.len()), Clone::clone);
-    foreign(&format!(" FLOOD in {rules}, {} ", text::seconds(seconds)))
+    escaped(&format!(" FLOOD in {rules}, {} ", text::seconds(seconds)))
         .fg(DROPPED)
         .bold()
         .reversed()

@@ -49,7 +49,7 @@ pub fn draw(frame: &mut Frame, app: &mut App) {
     rules::draw(frame, rules, &app.overview);
     sources::draw(frame, sources, app);
     frame.render_widget(keys(&KEYS), bottom);
-    if app.trouble.is_some() {
+    if app.error.is_some() {
         frame.buffer_mut().set_style(graphs.union(sources), Style::new().dim());
     }
     if let Some(dialog) = &mut app.dialog {
@@ -71,12 +71,12 @@ fn keys(keys: &[(&'static str, &str)]) -> Line<'static> {
     spans.flatten().collect()
 }
 
-/// Text that a user chose.
-fn foreign(text: &str) -> Span<'static> {
+/// For text that a user chose, which may hold control characters.
+fn escaped(text: &str) -> Span<'static> {
     printable(text).into()
 }
 
-/// A heading that starts with a space stands over numbers.
+/// A heading that starts with a space is aligned to the right, for a column of numbers.
 fn headings(names: impl IntoIterator<Item = &'static str>) -> Row<'static> {
     let cell = |name: &'static str| match name.strip_prefix(' ') {
         Some(name) => Line::from(name).right_aligned(),
@@ -85,7 +85,7 @@ fn headings(names: impl IntoIterator<Item = &'static str>) -> Row<'static> {
     Row::new(names.into_iter().map(cell)).fg(ACCENT)
 }
 
-/// `None` is not known yet.
+/// `None` means that the value is not known yet.
 fn number(amount: Option<f64>, colour: Color) -> Cell<'static> {
     let span = match amount {
         None => "…".dim(),
@@ -102,7 +102,7 @@ mod tests {
     use super::*;
     use crate::tui::{
         app::tests::{overview, press},
-        dialog::Action,
+        dialog::SourceCommand,
     };
 
     fn screen(app: &mut App, width: u16, height: u16) -> String {
@@ -134,7 +134,7 @@ mod tests {
         let mut app = App::new(overview(&["192.0.2.1"]));
         press(&mut app, "e");
         let text = format!("{}the \x1b[2J end", "line\n".repeat(50));
-        app.answer(Action::Explain("192.0.2.1".parse().unwrap()), Ok(text));
+        app.answer(SourceCommand::Explain("192.0.2.1".parse().unwrap()), Ok(text));
         assert!(!screen(&mut app, 80, 24).contains(" end"));
         press(&mut app, &"j".repeat(100));
         assert!(screen(&mut app, 80, 24).contains(r"the \u{1b}[2J end"));

@@ -11,15 +11,15 @@ use ratatui::{
 use ratelimit_api::report::{Count, Overview, Verdicts};
 use ratelimit_dataplane::kernel::Reason;
 
-use super::{DROPPED, PASSED, WOULD_DROP, foreign, headings, number, panel};
+use super::{DROPPED, PASSED, WOULD_DROP, escaped, headings, number, panel};
 use crate::tui::history::is_current;
 
 /// The borders and the headings.
 const FRAME: u16 = 3;
 
-struct Rule<'a> {
+struct RuleRow<'a> {
     name: &'a str,
-    does: &'a str,
+    effect: &'a str,
     /// Dropped, would drop and passed, in packets a second.
     rates: [f64; 3],
 }
@@ -33,17 +33,17 @@ pub fn draw(frame: &mut Frame, area: Rect, overview: &Overview) {
     let mut title = " Rules ".to_owned();
     if rules.len() > room {
         title = format!(" Rules: the busiest {room} of {} ", rules.len());
-        let weight = |&Rule { rates: [dropped, would_drop, passed], .. }: &Rule| {
+        let weight = |&RuleRow { rates: [dropped, would_drop, passed], .. }: &RuleRow| {
             ((dropped + would_drop) as u64, passed as u64)
         };
         rules.sort_by_key(|rule| Reverse(weight(rule)));
     }
-    let longest = rules.iter().take(room).map(|rule| foreign(rule.name).width()).max();
+    let longest = rules.iter().take(room).map(|rule| escaped(rule.name).width()).max();
     let name_width = (longest.unwrap_or(0) as u16).max(4).min(area.width / 4);
-    let rows = rules.into_iter().map(|Rule { name, does, rates }| {
+    let rows = rules.into_iter().map(|RuleRow { name, effect, rates }| {
         let rates = rates.map(|rate| is_current(&overview.stats).then_some(rate));
         let numbers = rates.into_iter().zip([DROPPED, WOULD_DROP, PASSED]);
-        let words = [foreign(name), foreign(does)].map(Cell::from);
+        let words = [escaped(name), escaped(effect)].map(Cell::from);
         Row::new(words.into_iter().chain(numbers.map(|(rate, colour)| number(rate, colour))))
     });
     let widths = [Constraint::Length(name_width), Constraint::Fill(1)];
@@ -52,20 +52,20 @@ pub fn draw(frame: &mut Frame, area: Rect, overview: &Overview) {
     frame.render_widget(table.block(panel(title.bold())), area);
 }
 
-/// In order of decision, starting with the drops that come before any rule.
-fn rules(Overview { stats, rules, .. }: &Overview) -> Vec<Rule<'_>> {
+/// In the order in which they are tried. Denied and banned sources come first.
+fn rules(Overview { stats, rules, .. }: &Overview) -> Vec<RuleRow<'_>> {
     let rate = |count: Count| count.packets_per_second;
     let Verdicts { reasons, would_drop_reasons, .. } = &stats.all;
     let before = [Reason::Denied, Reason::Banned].into_iter().filter_map(|reason| {
         let counts = [reasons, would_drop_reasons].map(|it| it.get(reason.name()).copied());
         let [dropped, would_drop] = counts.map(|count| count.map_or(0.0, rate));
-        let rule = Rule { name: "-", does: reason.name(), rates: [dropped, would_drop, 0.0] };
+        let rule = RuleRow { name: "-", effect: reason.name(), rates: [dropped, would_drop, 0.0] };
         counts.iter().any(Option::is_some).then_some(rule)
     });
     let named = stats.rules.iter().map(|part| {
         let Verdicts { dropped, would_drop, passed, .. } = part.verdicts;
-        let does = rules.get(&part.name).map_or("", String::as_str);
-        Rule { name: &part.name, does, rates: [dropped, would_drop, passed].map(rate) }
+        let effect = rules.get(&part.name).map_or("", String::as_str);
+        RuleRow { name: &part.name, effect, rates: [dropped, would_drop, passed].map(rate) }
     });
     before.chain(named).collect()
 }

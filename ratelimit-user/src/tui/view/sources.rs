@@ -1,4 +1,5 @@
-//! The heaviest sources. Columns that do not fit give way, so that no address is cut short.
+//! The heaviest sources. On a narrow terminal columns are left out, so that no address is cut
+//! short.
 
 use ratatui::{
     Frame,
@@ -8,7 +9,7 @@ use ratatui::{
 };
 use ratelimit_api::report::{ActiveRow, Grouping, Overview, Ranking};
 
-use super::{DROPPED, PASSED, foreign, headings, number, panel};
+use super::{DROPPED, PASSED, escaped, headings, number, panel};
 use crate::tui::app::App;
 
 const MARK: &str = "> ";
@@ -16,8 +17,8 @@ const MARK: &str = "> ";
 struct Column {
     heading: &'static str,
     width: Constraint,
-    /// Columns give way from the highest down.
-    rank: u8,
+    /// The columns with the highest number are left out first.
+    drop_order: u8,
     cell: fn(&ActiveRow) -> Cell<'static>,
 }
 
@@ -45,7 +46,7 @@ fn columns(Overview { selection, sources, .. }: &Overview) -> Vec<Column> {
     use Constraint::{Length, Min};
     let longest =
         sources.iter().map(|row| row.totals.source.to_string().len()).fold(15, usize::max);
-    let column = |heading, width, rank, cell| Column { heading, width, rank, cell };
+    let column = |heading, width, drop_order, cell| Column { heading, width, drop_order, cell };
     let mut columns = vec![
         column("SOURCE", Length(longest as u16), 0, |it| it.totals.source.to_string().into()),
         column("RULE", Min(8), 3, |it| word(&it.totals.rule)),
@@ -75,14 +76,14 @@ fn fitting(mut columns: Vec<Column>, room: u16) -> Vec<Column> {
         Constraint::Length(width) | Constraint::Min(width) => width + 1,
         _ => 1,
     };
-    for rank in (1..=7).rev() {
+    for drop_order in (1..=7).rev() {
         if columns.iter().map(needed).sum::<u16>() + MARK.len() as u16 > room + 1 {
-            columns.retain(|column| column.rank < rank);
+            columns.retain(|column| column.drop_order < drop_order);
         }
     }
     columns
 }
 
 fn word(text: &Option<String>) -> Cell<'static> {
-    foreign(text.as_deref().unwrap_or("-")).into()
+    escaped(text.as_deref().unwrap_or("-")).into()
 }

@@ -1,5 +1,5 @@
-//! A capture of several interfaces shows a packet again on each bond, VLAN or bridge above the
-//! one that it came in on.
+//! Finds duplicates. A capture on several interfaces shows a packet again on each bond, VLAN or
+//! bridge that it passes.
 
 use std::{hash::BuildHasher, time::Duration};
 
@@ -10,22 +10,23 @@ use super::{link::Direction, packet::Packet};
 const REMEMBERED: usize = 256;
 const WITHIN: Duration = Duration::from_millis(1);
 
-pub struct Repeats(Vec<Option<Sighting>>);
+pub struct Duplicates(Vec<Option<Seen>>);
 
 #[derive(Clone, Copy)]
-struct Sighting {
+struct Seen {
     hash: u64,
     interface: u64,
     at: Duration,
 }
 
-impl Repeats {
+impl Duplicates {
     pub fn new() -> Self {
         Self(vec![None; REMEMBERED])
     }
 
-    pub fn is_repeat(&mut self, packet: &Packet, interface: u64, at: Duration) -> bool {
-        // A VLAN tag takes some of a short snapshot, so only the start is sure to be the same.
+    pub fn is_duplicate(&mut self, packet: &Packet, interface: u64, at: Duration) -> bool {
+        // With a short snap length, a VLAN tag cuts off more of the payload. So only the headers
+        // are compared.
         let start = packet.ip().get(..packet.headers.len as usize).unwrap_or(packet.ip());
         let hash = FixedState::default().hash_one((start, packet.direction == Direction::Out));
         let slot = &mut self.0[hash as usize % REMEMBERED];
@@ -33,7 +34,7 @@ impl Repeats {
             first.hash == hash && first.interface != interface && first.at.abs_diff(at) < WITHIN
         });
         if !repeat {
-            *slot = Some(Sighting { hash, interface, at });
+            *slot = Some(Seen { hash, interface, at });
         }
         repeat
     }

@@ -1,7 +1,7 @@
-//! Puts a capture's packets on a clock that never steps back.
+//! Gives a capture's packets timestamps that never go backwards.
 //!
-//! CPUs and interfaces deliver their packets a little out of order, so those are sorted. A
-//! longer step back is a clock that was set, or files that were joined, and takes no time.
+//! Packets from different CPUs and interfaces are a little out of order, so they are sorted. A long
+//! step back means that the clock was set or that files were joined. It counts as no time.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,18 +11,18 @@ use std::{
 use ratelimit_common::time::SECOND;
 use ratelimit_policy::clock::Moment;
 
-/// The longest step back that counts as disorder.
+/// A step back of up to this length is sorted. A longer one is taken for a change of clock.
 const WINDOW: i128 = SECOND as i128;
-const MOST_HELD: usize = 1 << 15;
-/// The program expects a host that has booted.
+const MAX_BUFFERED: usize = 1 << 15;
+/// The time of the first packet. The program expects a host that has been up for some seconds.
 pub const START: Moment = Moment(100 * SECOND);
 /// Over a century, and far from overflowing.
 const END: i128 = 1 << 62;
 
-pub struct Order<T> {
-    /// From the capture's clock to ours.
+pub struct ReorderBuffer<T> {
+    /// Added to the capture's timestamps.
     offset: Option<i128>,
-    /// Before the last step, in case that was one stray timestamp.
+    /// The offset before the last change of clock, in case that was only one wrong timestamp.
     earlier_offset: Option<i128>,
     newest: i128,
     released: Moment,
@@ -32,7 +32,7 @@ pub struct Order<T> {
     pub steps_back: u64,
 }
 
-impl<T> Order<T> {
+impl<T> ReorderBuffer<T> {
     pub fn new() -> Self {
         Self {
             offset: None,
@@ -72,10 +72,10 @@ impl<T> Order<T> {
         self.newest
     }
 
-    /// The earliest item, once no other can come before it.
-    pub fn pop_settled(&mut self) -> Option<(Moment, T)> {
+    /// The earliest item, if no later input can sort before it.
+    pub fn pop_ready(&mut self) -> Option<(Moment, T)> {
         let (oldest, _) = self.in_order.front()?;
-        let full = self.in_order.len() + self.late.len() > MOST_HELD;
+        let full = self.in_order.len() + self.late.len() > MAX_BUFFERED;
         (full || i128::from(oldest.0) < self.newest - WINDOW).then(|| self.pop())?
     }
 
@@ -99,10 +99,10 @@ mod tests {
 
     /// Milliseconds after the first, and the position in `stamps`.
     fn ordered(stamps: &[u64]) -> Vec<(u64, usize)> {
-        let (mut order, mut all) = (Order::new(), Vec::new());
+        let (mut order, mut all) = (ReorderBuffer::new(), Vec::new());
         for (position, &stamp) in stamps.iter().enumerate() {
             order.push(Duration::from_millis(stamp), position);
-            all.extend(std::iter::from_fn(|| order.pop_settled()));
+            all.extend(std::iter::from_fn(|| order.pop_ready()));
         }
         all.extend(std::iter::from_fn(|| order.pop()));
         all.iter().map(|(at, position)| ((at.0 - all[0].0.0) / 1_000_000, *position)).collect()
