@@ -17,7 +17,6 @@ pub fn explanation(
     lists: &[ListReport],
     dry_run: bool,
 ) -> Explanation {
-    let listing = listing.about(address);
     let roles = [
         seen.allowed_by.map(|position| ListRole::Allow { position }),
         seen.denied_by.map(|position| ListRole::Deny { position }),
@@ -27,7 +26,8 @@ pub fn explanation(
     };
     let rules = seen.rules.into_iter().filter(|view| view.from_matches).filter_map(|view| {
         let rule = listing.rules.iter().find(|rule| rule.name == view.rule)?;
-        Some(explain_rule(rule, listing.override_for(address, &rule.name), view))
+        let chosen = view.overridden_by.and_then(|it| listing.find_override(it.into(), &rule.name));
+        Some(explain_rule(rule, chosen, view))
     });
     Explanation {
         address,
@@ -37,7 +37,7 @@ pub fn explanation(
         ban: seen.ban.map(BanRow::from),
         dropped_whole: seen.dropped_whole.0,
         rules: rules.collect(),
-        entries: listing.entries,
+        entries: listing.about(address).entries,
         dry_run,
     }
 }

@@ -90,12 +90,10 @@ impl Listing {
         self
     }
 
-    /// The override that applies to `address` within the rule named `rule`.
-    pub fn override_for(&self, address: IpAddr, rule: &str) -> Option<&ListedOverride> {
+    /// The override for exactly `source` in the rule named `rule`. Of several, the last applies.
+    pub fn find_override(&self, source: Source, rule: &str) -> Option<&ListedOverride> {
         (self.overrides.iter())
-            .filter(|listed| listed.source.contains(address))
-            .filter(|listed| listed.rule.as_ref().is_none_or(|name| name == rule))
-            .max_by_key(|listed| listed.source.net().prefix_len())
+            .rfind(|it| it.source == source && it.rule.as_ref().is_none_or(|name| name == rule))
     }
 }
 

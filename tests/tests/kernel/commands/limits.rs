@@ -132,3 +132,24 @@ fn a_source_within_its_limit_loses_nothing_whatever_the_burst() {
     }
     assert_eq!(bed.counters().dropped, 0);
 }
+
+#[test]
+fn explain_names_the_override_that_the_filter_applies() {
+    let bed = Testbed::new();
+    let _daemon = bed.start("--rate 3/hour");
+    for (network, rate) in [("10.1.2.0/24", 5), ("10.1.0.0/16", 4), ("10.1.2.3", 6)] {
+        bed.ok(&format!("set {network} --rate {rate}/hour"));
+    }
+    for (source, named, passes) in [
+        ("10.1.2.3", Some("10.1.2.3"), 6),
+        ("10.1.2.4", Some("10.1.2.0/24"), 5),
+        ("64:ff9b::10.1.2.5", Some("10.1.2.0/24"), 5),
+        ("10.1.3.1", Some("10.1.0.0/16"), 4),
+        ("10.2.0.1", None, 3),
+    ] {
+        let rule = bed.json(&format!("explain {source}"))["rules"][0].take();
+        assert_eq!(rule["override"]["source"].as_str(), named, "{source}");
+        assert_eq!(rule["limits"]["source"]["rate"], format!("{passes}/hour"), "{source}");
+        assert_eq!(volleys(&bed, [source]), [passes], "{source}");
+    }
+}

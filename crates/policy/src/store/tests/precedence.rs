@@ -55,8 +55,11 @@ fn a_timed_override_lies_over_the_lasting_one() {
     let shown: Vec<_> =
         listing.overrides.iter().map(|o| (o.limit.to_string(), o.ends_in)).collect();
     assert_eq!(shown, [("500/s burst 7".into(), None), ("2/s burst 7".into(), Some(60))]);
-    assert_eq!(listing.override_for(parsed("192.0.2.1"), "dns"), listing.overrides.last());
-    assert_eq!(listing.override_for(parsed("192.0.2.1"), "default"), None);
+    assert_eq!(
+        listing.find_override(listing.overrides.last().unwrap().source, "dns"),
+        listing.overrides.last()
+    );
+    assert_eq!(listing.find_override(listing.overrides.last().unwrap().source, "default"), None);
 }
 
 #[test]
