@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ratelimit_api::{control::Guard, paths::BPF_FS};
 use ratelimit_dataplane::{
     attach::Pins,
-    host::{Interfaces, Notifications, prerequisites},
+    host::{self, Interfaces, Notifications, prerequisites},
     kernel::LoadedLists,
 };
 use ratelimit_policy::{
@@ -21,7 +21,7 @@ use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     task::JoinSet,
-    time::{MissedTickBehavior, interval},
+    time::{MissedTickBehavior, interval, sleep_until},
 };
 use tracing::{error, info, warn};
 
@@ -61,7 +61,7 @@ pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
     let config = launch.read_config(None)?;
     let interfaces = Interfaces::read()?;
     launch.flags.interfaces.iter().try_for_each(|name| interfaces.require(name).map(drop))?;
-    prerequisites::kernel().require()?;
+    prerequisites::preemption().require()?;
     prerequisites::capabilities().require()?;
     let lock = InstanceLock::take(&launch.instance)?;
     let log = logging::start(json_log);
@@ -77,6 +77,7 @@ pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
         let daemon =
             metrics.move_along_with(config.metrics, launch.absent_metrics_address(), || {
                 start(Arc::new(launch), config, guard, &lock, metrics.clone())
+                    .map_err(prerequisites::blame_old_kernel)
             })?;
         if mounted && prerequisites::mounts_are_private() {
             warn!(
@@ -202,8 +203,10 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
 
     let mut store_retry = interval(STORE_RETRY);
     store_retry.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut forwards = host::forwards(&daemon.enforcer.config().interfaces);
     let shutdown = loop {
         daemon.enforcer.filter.peers.rescan().unwrap_or_else(|cause| error!("{cause:#}"));
+        let next_switch = daemon.enforcer.attachments.next_switch();
         tokio::select! {
             biased;
             _ = interrupt.recv() => break Shutdown::Detach,
@@ -212,8 +215,10 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
             Some(ended) = tasks.join_next() => ended??,
             changed = interfaces.changed() => {
                 changed.context("cannot watch the interfaces")?;
-                let Enforcer { attachments, filter, .. } = &mut daemon.enforcer;
-                attachments.follow(filter).unwrap_or_else(|cause| error!("{cause:#}"));
+                follow_interfaces(&mut daemon, &mut forwards);
+            }
+            () = sleep_until(next_switch.unwrap_or_else(Instant::now).into()), if next_switch.is_some() => {
+                follow_interfaces(&mut daemon, &mut forwards);
             }
             _ = store_retry.tick(), if daemon.enforcer.storage.deferred().is_some() => {
                 daemon.enforcer.store_deferred();
@@ -237,4 +242,14 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
         }
     }
     Ok(shutdown)
+}
+
+/// At boot a card joins its bridge after the start, so the warning about that may be due only now.
+fn follow_interfaces(daemon: &mut Daemon, forwards: &mut bool) {
+    let Enforcer { attachments, filter, .. } = &mut daemon.enforcer;
+    attachments.follow(filter).unwrap_or_else(|cause| error!("{cause:#}"));
+    if !*forwards && host::forwards(&daemon.enforcer.config().interfaces) {
+        *forwards = true;
+        summary::warn_of_forwarding(&daemon.enforcer.listing());
+    }
 }

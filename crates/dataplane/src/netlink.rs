@@ -76,7 +76,8 @@ fn open(protocol: isize) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Tells that something has changed, not what: a fresh dump is right even after lost messages.
+/// Says only that something has changed. The caller then takes a fresh dump, which is right even
+/// if the kernel has dropped some notifications.
 pub struct Notifications {
     socket: Socket,
     readiness: Readiness,
@@ -84,11 +85,13 @@ pub struct Notifications {
 
 impl Notifications {
     pub fn of_interfaces() -> io::Result<Self> {
-        Self::join(&[libc::RTNLGRP_LINK])
+        Self::join(&[libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR])
     }
 
+    /// Includes the links, since a tunnel's remote address is a setting of its link.
     pub fn of_addresses_and_routes() -> io::Result<Self> {
         Self::join(&[
+            libc::RTNLGRP_LINK,
             libc::RTNLGRP_IPV4_IFADDR,
             libc::RTNLGRP_IPV6_IFADDR,
             libc::RTNLGRP_IPV4_ROUTE,

@@ -16,7 +16,7 @@ impl Readiness {
         Ok(Self(unsafe { AsyncFd::register_with_interest(duplicate, Interest::READABLE) }?))
     }
 
-    /// Waits until something has arrived since the last call. Read all there is before the next.
+    /// Waits until new data has arrived. The caller must read all of it before calling again.
     pub async fn arrival(&self) -> io::Result<()> {
         self.0.readable().await.map(|mut ready| ready.clear_ready())
     }

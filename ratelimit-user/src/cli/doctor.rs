@@ -1,6 +1,5 @@
 use anyhow::{Result, ensure};
 use clap::Args;
-use netlink_packet_route::link::LinkLayerType;
 use ratelimit_dataplane::{
     attach::Pins,
     host::{Interface, Interfaces, doctor, prerequisites},
@@ -27,14 +26,14 @@ impl Doctor {
         let (interfaces, pins) = (Interfaces::read()?, Pins::of(&context.instance));
         let chosen = match &self.interface {
             Some(name) => vec![interfaces.require(name)?],
-            None => {
-                interfaces.iter().filter(|it| it.link_type != LinkLayerType::Loopback).collect()
-            }
+            None => interfaces.iter().filter(|it| !it.is_loopback()).collect(),
         };
-        let examine = |it: &Interface| (it.name.clone(), doctor::examine(it, pins.holder(it)));
+        let examine =
+            |it: &Interface| (it.name.clone(), doctor::examine(it, &interfaces, pins.holder(it)));
         let diagnosis = Diagnosis {
             host: vec![
                 prerequisites::kernel(),
+                prerequisites::preemption(),
                 prerequisites::capabilities(),
                 prerequisites::bpf_file_system(),
             ],

@@ -43,9 +43,9 @@ impl Replay {
         if config.path.is_none() && flags.limit.is_empty() {
             return Err(wrong_usage("there is no policy to try; give --rate or --config"));
         }
-        prerequisites::kernel().require()?;
         prerequisites::capabilities().require()?;
         let count = output.rows(self.count);
-        output.print(&replay(|| self.capture.open(&self.file), &config, count)?)
+        let report = replay(|| self.capture.open(&self.file), &config, count);
+        output.print(&report.map_err(prerequisites::blame_old_kernel)?)
     }
 }

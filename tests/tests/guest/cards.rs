@@ -8,6 +8,8 @@ pub const VIRTIO: &str = "eth0";
 pub const VIRTIO_PEER: &str = "eth1";
 pub const SPARE_VIRTIO: &str = "eth2";
 pub const VMXNET3: &str = "eth3";
+pub const IGB: &str = "eth4";
+pub const E1000E: &str = "eth5";
 
 /// Moves a card into `host`, where it is down. It returns to the guest when the host is dropped.
 pub fn move_to(host: &Host, card: &str) {

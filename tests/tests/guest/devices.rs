@@ -1,8 +1,8 @@
 //! The filter and `doctor` on each kind of card and device.
 
 use ratelimit_tests::{
-    Daemon, Flood, Framing, Host, Limiter, Outcome, Program, Receiver, Sender, Testbed, Verdict,
-    doctor, eventually, ip, output_of, shapes,
+    Daemon, Flood, Framing, Host, Limiter, Outcome, Packet, Program, Receiver, Sender, Testbed,
+    Verdict, doctor, eventually, ip, output_of, shapes,
 };
 
 use super::{
@@ -10,17 +10,18 @@ use super::{
     cards::{self, take},
 };
 
-#[test]
-fn virtio_net_filters_every_shape_in_both_modes() {
-    let [(server, nic), (client, peer)] = [cards::VIRTIO, cards::VIRTIO_PEER].map(take);
+/// Sends `frames` to the first card, for each `--mode` and the mode that it must give.
+fn filters(frames: &[Vec<u8>], cable: [&str; 2], modes: &[(&str, &str)]) {
+    let [(server, nic), (client, peer)] = cable.map(take);
     let (limiter, sender) =
         (Limiter::from_env(&server).unwrap(), Sender::open(&client, peer).unwrap());
-    let frames = SOURCES.into_iter().flat_map(|source| shapes::of(ip(source)));
-    let frames: Vec<_> = frames.map(|(_, frame)| frame).collect();
-    for mode in ["native", "generic"] {
+    for (mode, expected) in modes {
         let mut daemon = Daemon(limiter.start(&format!("{nic} {LIMIT} --mode {mode}")).unwrap());
+        assert_eq!(limiter.json("status").unwrap()["interfaces"][0]["mode"], *expected);
+        // A native attach resets some cards.
+        cards::bring_up(&server, nic);
         let receiver = Receiver::open(&server, nic, Framing::Ethernet).unwrap();
-        sender.send(&frames).unwrap();
+        sender.send(frames).unwrap();
         let dropped = frames.len() as u64 - 10;
         eventually("the drops", || limiter.counters().unwrap().dropped >= dropped);
         let delivered = receiver.take().unwrap();
@@ -28,6 +29,33 @@ fn virtio_net_filters_every_shape_in_both_modes() {
         assert_eq!(limiter.counters().unwrap().dropped, dropped, "{mode}");
         daemon.stop();
     }
+}
+
+#[test]
+fn virtio_net_filters_every_shape_in_both_modes() {
+    let frames = SOURCES.into_iter().flat_map(|source| shapes::of(ip(source)));
+    let frames: Vec<_> = frames.map(|(_, frame)| frame).collect();
+    let modes = [("native", "native"), ("generic", "generic")];
+    filters(&frames, [cards::VIRTIO, cards::VIRTIO_PEER], &modes);
+}
+
+/// Real cards pad short frames and refuse some odd ones, so these get only ordinary frames.
+fn datagrams() -> Vec<Vec<u8>> {
+    let frame = |source, size| Packet::udp(ip(source), ip(source)).size(size).frame().unwrap();
+    (1..=15).flat_map(|step| SOURCES.map(|source| frame(source, 100 * step))).collect()
+}
+
+#[test]
+fn igb_filters_in_native_mode() {
+    filters(&datagrams(), [cards::IGB, cards::E1000E], &[("auto", "native")]);
+}
+
+#[test]
+fn e1000e_falls_back_to_generic_mode_and_doctor_says_what_that_costs() {
+    filters(&datagrams(), [cards::E1000E, cards::IGB], &[("auto", "generic")]);
+    let (host, nic) = take(cards::E1000E);
+    let doctor = Limiter::from_env(&host).unwrap().text(&format!("doctor {nic}")).unwrap();
+    assert!(doctor.contains("(e1000e) is not known") && doctor.contains("turns GRO off"));
 }
 
 #[test]

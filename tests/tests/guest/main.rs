@@ -3,8 +3,13 @@
 
 mod cards;
 mod devices;
+mod old_kernel;
 mod online_cpus_128;
 mod possible_cpus_128;
+mod realtime;
+mod setup;
+mod stacking;
+mod tunnels;
 
 const LIMIT: &str = "--rate 1/hour --burst 5";
 const SOURCES: [&str; 2] = ["203.0.113.7", "2001:db8::7"];

@@ -1,7 +1,7 @@
 //! `doctor` finds what is wrong, and the command that it prints puts it right.
 
 use ratelimit_bench::rig::{Lane, Rig};
-use ratelimit_dataplane::host::{Interfaces, doctor::demands_of};
+use ratelimit_dataplane::host::{Interfaces, drivers::demands_of};
 use ratelimit_tests::{
     Outcome, Testbed,
     doctor::{examine, findings, follow},

@@ -14,13 +14,14 @@ use crate::vm::{Guest, Series, USUAL_CPUS};
 
 const KERNEL_TESTS: &str = "kernel";
 
-/// The modules of the `kernel` tests whose result can differ between kernels. The others test
-/// the daemon and the commands, and run in a guest only with `--long` or a filter.
-const KERNEL_DEPENDENT: [&str; 6] = [
+/// How the names start of the `kernel` tests whose result can differ between kernels. The others
+/// test the daemon and the commands, and run in a guest only with `--long` or a filter.
+const KERNEL_DEPENDENT: &[&str] = &[
     "bytecode::",
     "capture::",
     "commands::cpus::",
-    "commands::lifecycle::",
+    "commands::lifecycle::detach_works_without_a_daemon",
+    "commands::lifecycle::the_filter_outlives_its_daemon",
     "own_connections::",
     "urgent_packets::",
 ];
@@ -58,7 +59,7 @@ pub fn run(host: &Host, kernels: &[Series], selection: &Selection) -> Result<()>
 /// Returns whether the tests passed, for each guest that was booted.
 fn on_x86(host: &Host, series: Series, selection: &Selection) -> Result<Vec<bool>> {
     let built = build(host)?;
-    let everything = selection.long || selection.filter.is_some();
+    let everything = selection.long || !selection.filter.is_empty();
     let mut by_cpus = BTreeMap::<_, Vec<Test>>::new();
     for program in [KERNEL_TESTS, GUEST_TESTS] {
         let path = built.test(program)?;
@@ -66,7 +67,7 @@ fn on_x86(host: &Host, series: Series, selection: &Selection) -> Result<Vec<bool
             let is_in = |module: &str| name.starts_with(module);
             let refused = REFUSED_KERNELS.iter().find(|(_, module)| is_in(module));
             let fits = refused == REFUSED_KERNELS.iter().find(|(it, _)| *it == series);
-            let depends = program == GUEST_TESTS || KERNEL_DEPENDENT.into_iter().any(is_in);
+            let depends = program == GUEST_TESTS || KERNEL_DEPENDENT.iter().any(|it| is_in(it));
             if fits && (everything || depends) {
                 let other = OTHER_CPUS.iter().find(|(module, _)| is_in(module));
                 by_cpus.entry(other.map_or(USUAL_CPUS, |it| it.1)).or_default().push((path, name));
@@ -139,7 +140,7 @@ fn on_arm(host: &Host, selection: &Selection) -> Result<bool> {
     let guest = Guest::new(host, Series::Arm64)?;
     guest.files.program(built.program("ratelimit")?, "ratelimit")?;
     guest.files.program(built.test(KERNEL_TESTS)?, "tests")?;
-    let bytecode = selection.filter.is_none().then_some("bytecode::");
+    let bytecode = selection.filter.is_empty().then_some("bytecode::");
     let arguments = shlex::try_join(selection.arguments().chain(bytecode))?;
     Ok(guest.run(&format!("ratelimit doctor && tests --test-threads=1 {arguments}"))? == 0)
 }

@@ -9,10 +9,11 @@ step() { echo "== $*"; }
 fails() { ! "$@"; }
 daemon() { systemctl show ratelimit --property MainPID --value; }
 attached() { [[ $(ip link show eth0) == *prog/xdp* ]]; }
+native() { [[ $(ratelimit status) == *"native mode"* ]]; }
 dropped() { ratelimit stats --json | jq .dropped.packets; }
 received() { nstat -asz IcmpInEchos | awk '/Icmp/ { print $2 }'; }
 eventually() {
-    for _ in {1..100}; do "$@" && return || sleep 0.3; done
+    for _ in {1..400}; do "$@" && return || sleep 0.3; done
     return 1
 }
 
@@ -43,6 +44,7 @@ ip -n flooder address add 192.0.2.2/24 dev eth1
 ip -n flooder link set eth1 up
 ip address add 192.0.2.1/24 dev eth0
 ip link set eth0 up
+eventually native
 ip netns exec flooder ping -q -i 0.002 -c 300000 192.0.2.1 >/dev/null &
 flood=$!
 holds

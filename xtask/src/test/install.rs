@@ -26,6 +26,7 @@ pub fn run(host: &Host) -> Result<()> {
     host.install(&[Purpose::Lab])?;
     let scratch = tempfile::tempdir()?;
     let tree = Tree::build(host, "dev")?;
+    network_comes_up(host, &tree, scratch.path())?;
     under_systemd(host, &tree, scratch.path())?;
 
     let (sh, tarball) = (&host.sh, tree.tarball(scratch.path())?);
@@ -42,6 +43,16 @@ pub fn run(host: &Host) -> Result<()> {
     cargo_install(host, &prefix, &[format!("--git={url}"), BINARY_CRATE.into()])?;
     demo(host, &prefix)?;
     eprintln!("The .deb, the tarball, the crates and the git repository all work");
+    Ok(())
+}
+
+/// A bond and a jumbo MTU, which a native attach before the network's setup would break.
+fn network_comes_up(host: &Host, tree: &Tree, scratch: &Path) -> Result<()> {
+    let guest = Guest::new(host, Series::V6_1)?;
+    guest.files.file(&tree.deb(VERSION, scratch)?, "payload/ratelimit.deb")?;
+    guest.files.script("payload/prepare", include_str!("boot-prepare.sh"))?;
+    guest.files.script("payload/check", include_str!("boot-check.sh"))?;
+    ensure!(guest.boot_systemd()? == 0, "the service disturbed the network's setup at boot");
     Ok(())
 }
 

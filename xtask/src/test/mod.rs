@@ -16,8 +16,8 @@ const GUEST_TESTS: &str = "guest";
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// Only tests whose name contains this
-    filter: Option<String>,
+    /// Only tests whose name contains one of these
+    filter: Vec<String>,
     /// Also run the long tests
     #[arg(long)]
     long: bool,
@@ -26,7 +26,7 @@ pub struct Selection {
 impl Selection {
     /// For a test program. The long tests are those that are marked `#[ignore]`.
     fn arguments(&self) -> impl Iterator<Item = &str> {
-        self.filter.as_deref().into_iter().chain(self.long.then_some("--include-ignored"))
+        self.filter.iter().map(String::as_str).chain(self.long.then_some("--include-ignored"))
     }
 }
 
@@ -51,7 +51,7 @@ pub fn here(host: &Host, selection: &Selection) -> Result<()> {
             failed.push(test.name());
         }
     }
-    let documentation = host.cargo().args(["test", "--workspace", "--doc"]);
+    let documentation = host.cargo().args(["test", "--workspace", "--doc", "--"]);
     if documentation.args(&selection.filter).run().is_err() {
         failed.push("documentation");
     }

@@ -8,7 +8,7 @@ use super::Guest;
 use crate::host::Host;
 use crate::host::packages::Purpose;
 
-const PACKAGES: &str = "systemd,iproute2,iputils-ping,jq";
+const PACKAGES: &str = "systemd,udev,iproute2,iputils-ping,jq";
 
 impl Guest<'_> {
     /// Runs `payload/prepare` before systemd starts, and `payload/check` once the system is up.

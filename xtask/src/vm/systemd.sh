@@ -17,6 +17,6 @@ FailureAction=poweroff-immediate
 [Service]
 ExecStart=sh -c '/payload/check >/dev/vport0p1 2>&1; echo $? >/dev/vport0p2'
 END
-# There is no udev, so the boot would wait in vain for the login prompt's device.
+# Nobody logs in.
 ln -s /dev/null /debian/etc/systemd/system/serial-getty@.service
 exec switch_root /debian /lib/systemd/systemd --unit=check.service

@@ -1,13 +1,20 @@
 //! The interfaces that a daemon protects.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use anyhow::{Result, bail, ensure};
-use ratelimit_api::{paths::Instance, report::InterfaceStatus};
+use itertools::Itertools;
+use ratelimit_api::{
+    paths::Instance,
+    report::{InterfaceState, InterfaceStatus},
+};
 use ratelimit_policy::{config::Config, value::Mode};
-use tracing::info;
+use tracing::{info, warn};
 
-use super::{Pins, slot::Slot};
+use super::{
+    Pins,
+    slot::{Prepared, Slot, Surroundings},
+};
 use crate::{host::Interfaces, kernel::Filter};
 
 pub struct Attachments {
@@ -21,7 +28,7 @@ pub struct Attachments {
 pub struct Plan {
     names: Vec<String>,
     mode: Mode,
-    added: Vec<(String, Slot)>,
+    added: Vec<(String, Slot, Option<Prepared>)>,
 }
 
 impl Attachments {
@@ -43,6 +50,9 @@ impl Attachments {
                 self.instance.command("detach")
             );
         }
+        self.refuse_new_overlaps(&interfaces, &config.interfaces)?;
+        let (pins, mode) = (&self.pins, config.mode);
+        let around = Surroundings { interfaces: &interfaces, pins, mode, changing: false };
         let mut added = Vec::new();
         for name in config.interfaces.iter().filter(|&name| !self.slots.contains_key(name)) {
             let interface = interfaces.find(name);
@@ -55,45 +65,104 @@ impl Attachments {
                 bail!("the filter is on {name} under the name {earlier}; run {detach} first");
             }
             let inherited = inherited.map(|(_, link)| link);
-            let slot = Slot::prepare(name, interface, inherited, config.mode, filter)?;
-            added.push((name.clone(), slot));
+            let mut slot = Slot::new(name);
+            let prepared = match interface {
+                Some(it) if interfaces.overlap(it, &config.interfaces).protected.is_empty() => {
+                    Some(slot.prepare(it, inherited, &around, filter)?)
+                }
+                Some(_) => None,
+                None => {
+                    warn!("{name} does not exist; it will be protected as soon as it does");
+                    slot.preload(filter).map(|()| None)?
+                }
+            };
+            added.push((name.clone(), slot, prepared));
         }
         Ok(Plan { names: config.interfaces.clone(), mode: config.mode, added })
     }
 
-    /// Leaves the filter on the interfaces of the plan and on no others.
+    /// An overlap between interfaces that were named before must not block other changes.
+    fn refuse_new_overlaps(&self, interfaces: &Interfaces, names: &[String]) -> Result<()> {
+        for name in names {
+            let Some(interface) = interfaces.find(name) else { continue };
+            let overlap = interfaces.overlap(interface, names);
+            let is_new = |name| !self.slots.contains_key(name);
+            if let Some(refusal) = overlap.refusal(name)
+                && (is_new(name) || overlap.protected.iter().any(is_new))
+            {
+                bail!(refusal);
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the filter on the interfaces of the plan and on no others. A step that fails does
+    /// not keep the others from running; the first failure is returned.
     pub fn commit(&mut self, plan: Plan, filter: &mut Filter) -> Result<()> {
         self.mode = plan.mode;
-        let interfaces = Interfaces::read()?;
-        let mut unwanted: Vec<_> = self.slots.keys().cloned().collect();
+        let mut result = self.release_all_but(&plan.names, filter);
+        self.slots.retain(|name, _| plan.names.contains(name));
+        self.slots.values_mut().for_each(Slot::rearm);
+        for (name, mut slot, prepared) in plan.added {
+            if let Some(prepared) = prepared {
+                result = result.and(slot.commit(prepared, &self.pins));
+            }
+            self.slots.insert(name, slot);
+        }
+        // A slot whose commit failed is tried again here, and keeps the cause if it fails again.
+        result.and(self.catch_up(false, filter))
+    }
+
+    /// Also releases the links that are no longer on the interface of their name.
+    fn release_all_but(&self, names: &[String], filter: &mut Filter) -> Result<()> {
+        let (interfaces, mut result) = (Interfaces::read()?, Ok(()));
+        let mut known: Vec<_> = self.slots.keys().cloned().collect();
         for (name, link) in self.pins.links()? {
             let in_place = interfaces.find(&name).is_some_and(|it| link.mode_on(it).is_some());
-            if !(in_place && plan.names.contains(&name)) {
+            if !(in_place && names.contains(&name)) {
                 if link.is_alive() {
                     info!("detached from {name}, which is no longer to be protected");
                 }
-                self.pins.release(&name, &link)?;
-                unwanted.push(name);
+                result = result.and(self.pins.release(&name, &link));
+                known.push(name);
             }
         }
-        for name in unwanted.iter().filter(|name| !plan.names.contains(name)) {
-            self.slots.remove(name);
-            filter.forget(name)?;
-        }
-        self.slots.values_mut().for_each(Slot::rearm);
-        for (name, slot) in plan.added {
-            slot.commit(&self.pins)?;
-            self.slots.insert(name, slot);
-        }
-        self.follow(filter)
+        let unwanted = known.iter().filter(|name| !names.contains(name));
+        unwanted.map(|name| filter.forget(name)).fold(result, Result::and)
     }
 
-    /// Attaches to the interfaces that have appeared, and lets go of those that are gone.
+    /// Attaches to the interfaces that have appeared, and lets go of those that are gone. Call it
+    /// when an interface has changed, and at [`Self::next_switch`].
     pub fn follow(&mut self, filter: &mut Filter) -> Result<()> {
-        let interfaces = Interfaces::read()?;
+        self.catch_up(true, filter)
+    }
+
+    /// When the next interface is due to move from generic to native mode.
+    pub fn next_switch(&self) -> Option<Instant> {
+        self.slots.values().filter_map(Slot::next_switch).min()
+    }
+
+    fn catch_up(&mut self, changing: bool, filter: &mut Filter) -> Result<()> {
+        let (mut interfaces, names) =
+            (Interfaces::read()?, self.slots.keys().cloned().collect_vec());
+        // The stacked interfaces let go first: the kernel allows no new program below another.
+        let (mut others, mut freed) = (Vec::new(), false);
         for (name, slot) in &mut self.slots {
-            slot.follow(interfaces.find(name), self.mode, filter, &self.pins);
+            let overlap = interfaces.find(name).map(|it| interfaces.overlap(it, &names));
+            match overlap.filter(|overlap| !overlap.protected.is_empty()) {
+                Some(overlap) => {
+                    freed |= slot.is_linked();
+                    slot.yield_to(overlap, &self.pins);
+                }
+                None => others.push(slot),
+            }
         }
+        if freed {
+            interfaces = Interfaces::read()?;
+        }
+        let around =
+            Surroundings { interfaces: &interfaces, pins: &self.pins, mode: self.mode, changing };
+        others.into_iter().for_each(|slot| slot.follow(&around, filter));
         Ok(())
     }
 
@@ -119,6 +188,24 @@ impl Attachments {
 
     pub fn status(&self) -> Result<Vec<InterfaceStatus>> {
         let interfaces = Interfaces::read()?;
-        Ok(self.slots.iter().map(|(name, slot)| slot.status(interfaces.find(name))).collect())
+        Ok(self
+            .slots
+            .keys()
+            .map(|name| self.status_of(name, &interfaces, self.slots.len()))
+            .collect())
+    }
+
+    /// An interface that is protected through those below it is in the state of the worst of them.
+    /// `depth` ends the descent if tunnels are bound to each other in a circle.
+    fn status_of(&self, name: &str, interfaces: &Interfaces, depth: usize) -> InterfaceStatus {
+        let slot = &self.slots[name];
+        let lowers = slot.covered_by().filter(|lower| depth > 0 && self.slots.contains_key(*lower));
+        let lowers = lowers.map(|lower| self.status_of(lower, interfaces, depth - 1));
+        let Some(worst) = lowers.max_by_key(|it| it.state != InterfaceState::Attached) else {
+            return slot.status(interfaces.find(name));
+        };
+        let through = |mode| format!("{mode} mode, through {}", slot.covered_by().join(", "));
+        let detail = worst.mode.map(through).or(worst.detail);
+        InterfaceStatus { name: name.to_owned(), detail, ..worst }
     }
 }

@@ -3,6 +3,7 @@
 mod attachments;
 mod link;
 mod pins;
+mod setup;
 mod slot;
 
 pub use attachments::Attachments;

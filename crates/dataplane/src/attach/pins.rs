@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use aya::programs::links::FdLink;
 use ratelimit_api::{
     paths::{Instance, pin_name},
     report::{InterfaceState, InterfaceStatus},
@@ -78,7 +79,7 @@ impl Pins {
         Ok(())
     }
 
-    /// By the name of the interface.
+    /// The pinned links, by the name of their interface.
     pub(super) fn links(&self) -> Result<BTreeMap<String, Link>> {
         let folder = self.instance.links();
         let read = || -> io::Result<_> {
@@ -95,19 +96,41 @@ impl Pins {
         read().with_context(|| format!("cannot read {}; try `sudo`", folder.display()))
     }
 
-    pub(super) fn keep(&self, name: &str, link: &Link) -> Result<()> {
+    pub(super) fn keep(&self, name: &str, link: FdLink) -> Result<Link> {
         let path = self.path(name);
-        fs::create_dir_all(self.instance.links())
-            .and_then(|()| unless_absent(fs::remove_file(&path)))
-            .and_then(|_| link.pin(&path))
-            .with_context(|| format!("cannot pin {}", path.display()))
+        let pin = || -> Result<Link> {
+            fs::create_dir_all(self.instance.links())?;
+            unless_absent(fs::remove_file(&path))?;
+            link.pin(&path)?;
+            Ok(Link::open(&path)?)
+        };
+        pin().with_context(|| format!("cannot pin {}", path.display()))
     }
 
     pub(super) fn release(&self, name: &str, link: &Link) -> Result<()> {
         link.detach()
             .and_then(|()| unless_absent(fs::remove_file(self.path(name))))
             .with_context(|| format!("cannot detach from {name}"))?;
-        Ok(())
+        self.set_provisional(name, false)
+    }
+
+    /// Tells the next daemon whether the link's generic mode only stands in for native mode. The
+    /// mark is a folder, since a BPF file system holds no ordinary files.
+    pub(super) fn set_provisional(&self, name: &str, provisional: bool) -> Result<()> {
+        let mark = self.provisional_mark(name);
+        match provisional {
+            true => fs::create_dir_all(&mark),
+            false => unless_absent(fs::remove_dir(&mark)).map(drop),
+        }
+        .with_context(|| format!("cannot write {}", mark.display()))
+    }
+
+    pub(super) fn is_provisional(&self, name: &str) -> bool {
+        self.provisional_mark(name).exists()
+    }
+
+    fn provisional_mark(&self, name: &str) -> PathBuf {
+        self.instance.pins().join("provisional").join(pin_name::of(name))
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -1,4 +1,4 @@
-//! The host's addresses, gateways and IP settings.
+//! The host's addresses, gateways, tunnel peers and IP settings.
 
 use std::{collections::BTreeSet, fs, net::IpAddr, ops::RangeInclusive};
 
@@ -11,12 +11,14 @@ use netlink_packet_route::{
 };
 use ratelimit_policy::model::HostFacts;
 
+use super::Interfaces;
 use crate::netlink;
 
 pub fn facts() -> Result<HostFacts> {
     Ok(HostFacts {
         addresses: addresses()?.into_iter().collect(),
         gateways: gateways()?.into_iter().collect(),
+        tunnel_peers: tunnel_peers()?.into_iter().collect(),
         ephemeral_ports: ephemeral_ports()?,
     })
 }
@@ -55,6 +57,10 @@ fn next_hops(attributes: &[RouteAttribute]) -> Vec<IpAddr> {
     attributes.iter().flat_map(of_attribute).collect()
 }
 
+fn tunnel_peers() -> Result<BTreeSet<IpAddr>> {
+    Ok(Interfaces::read()?.iter().filter_map(|it| Some(it.tunnel?.remote)).collect())
+}
+
 fn ephemeral_ports() -> Result<RangeInclusive<u16>> {
     const PATH: &str = "/proc/sys/net/ipv4/ip_local_port_range";
     let text = fs::read_to_string(PATH).with_context(|| format!("cannot read {PATH}"))?;
@@ -63,9 +69,14 @@ fn ephemeral_ports() -> Result<RangeInclusive<u16>> {
     Ok(first..=last)
 }
 
-/// Whether the host routes packets for others, containers included.
-pub fn forwards() -> bool {
-    ["/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv6/conf/all/forwarding"]
+/// Whether a filter on the interfaces `names` also sees packets for others: because the host
+/// routes, as it does for containers, or because one of them is a port of a bridge.
+pub fn forwards(names: &[String]) -> bool {
+    let routes = ["/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv6/conf/all/forwarding"]
         .iter()
-        .any(|path| fs::read_to_string(path).is_ok_and(|value| value.trim() != "0"))
+        .any(|path| fs::read_to_string(path).is_ok_and(|value| value.trim() != "0"));
+    let bridges = |all: Interfaces| {
+        names.iter().filter_map(|name| all.find(name)).any(|it| all.is_bridged(it))
+    };
+    routes || Interfaces::read().is_ok_and(bridges)
 }

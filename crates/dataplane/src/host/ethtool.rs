@@ -1,4 +1,4 @@
-//! What `ethtool` knows of an interface. Its netlink successor cannot name the driver.
+//! Queries through the ethtool ioctl. The newer netlink interface cannot name the driver.
 
 use std::{
     ffi::CStr,
@@ -7,6 +7,7 @@ use std::{
 
 // From linux/ethtool.h.
 const GET_DRIVER_INFO: u32 = 0x03;
+const GET_COALESCE: u32 = 0x0e;
 const GET_FLAGS: u32 = 0x25;
 const GET_CHANNELS: u32 = 0x3c;
 const FLAG_LRO: u32 = 1 << 15;
@@ -28,6 +29,11 @@ pub fn driver(interface: &str) -> Option<String> {
 /// Whether the card merges received segments.
 pub fn large_receive_offload(interface: &str) -> Option<bool> {
     query(interface, GET_FLAGS).map(|[_, flags]| flags & FLAG_LRO != 0)
+}
+
+/// Whether the card has settings for interrupt coalescing.
+pub fn can_coalesce(interface: &str) -> bool {
+    query::<23>(interface, GET_COALESCE).is_some()
 }
 
 pub fn channels(interface: &str) -> Option<Channels> {

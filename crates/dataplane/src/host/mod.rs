@@ -1,14 +1,19 @@
-//! What the host is like: its network and its kernel.
+//! Facts about the host's network and kernel, and the checks of `doctor`.
 
 mod addresses;
 pub mod doctor;
+pub mod drivers;
 mod ethtool;
 mod finding;
 mod interface;
 pub mod prerequisites;
+mod release;
+mod stacking;
+mod tunnel;
 
 pub use addresses::{facts, forwards};
 pub use finding::{Finding, Severity};
 pub use interface::{Interface, Interfaces};
+pub use stacking::Overlap;
 
 pub use crate::{netlink::Notifications, readiness::Readiness};

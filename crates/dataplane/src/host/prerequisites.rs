@@ -3,47 +3,84 @@
 use std::fs;
 
 use anyhow::{Result, anyhow};
+use aya::{EbpfError, programs::ProgramError};
 use caps::{CapSet, Capability};
 use nix::{
     mount::{MsFlags, mount},
     sys::{
         statfs::{BPF_FS_MAGIC, statfs},
         statvfs::FsFlags,
-        utsname::uname,
     },
     unistd::{getpid, getppid},
 };
 use ratelimit_api::paths::BPF_FS;
 
-use super::Finding;
+use super::{
+    Finding, Severity,
+    release::{Release, Version},
+};
+use crate::kernel::Filter;
 
-/// The first kernel with multi-buffer XDP.
-const OLDEST_KERNEL: (u32, u32) = (5, 18);
+/// The first mainline kernel with all that the program uses.
+const OLDEST_KERNEL: Version =
+    if cfg!(target_arch = "aarch64") { Version(6, 0) } else { Version(5, 18) };
 
+/// Tries to load the program, where this process is allowed to.
 pub fn kernel() -> Finding {
-    judge_kernel(&release())
-}
-
-pub(super) fn kernel_is_before(version: (u32, u32)) -> bool {
-    is_before(&release(), version)
-}
-
-fn release() -> String {
-    uname().map(|name| name.release().to_string_lossy().into_owned()).unwrap_or_default()
-}
-
-fn is_before(release: &str, version: (u32, u32)) -> bool {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse().ok());
-    numbers.next().zip(numbers.next()).is_some_and(|own| own < version)
-}
-
-fn judge_kernel(release: &str) -> Finding {
-    let (major, minor) = OLDEST_KERNEL;
-    if is_before(release, OLDEST_KERNEL) {
-        let fix = format!("boot a kernel of version {major}.{minor} or later");
-        return Finding::problem("kernel", format!("Linux {release} is too old"), fix);
+    const CHECK: &str = "kernel";
+    let release = Release::running();
+    let name = &release.name;
+    if capabilities().severity != Severity::Ok {
+        return Finding::ok(CHECK, format!("Linux {name}; not tried, for lack of privileges"));
     }
-    Finding::ok("kernel", format!("Linux {release}"))
+    match Filter::try_loading() {
+        Ok(()) => Finding::ok(CHECK, format!("Linux {name} loads the filter")),
+        Err(error) => too_old(&release, &error).unwrap_or_else(|| {
+            let detail = format!("Linux {name} does not load the filter: {}", first_line(&error));
+            Finding::problem(CHECK, detail, "`ratelimit run` prints the kernel's whole answer")
+        }),
+    }
+}
+
+/// Names the kernel's version as the likely cause, if `error` is its refusal of a map or program.
+pub fn blame_old_kernel(error: anyhow::Error) -> anyhow::Error {
+    too_old(&Release::running(), &error).map_or(error, |finding| anyhow!(finding.sentence()))
+}
+
+fn too_old(release: &Release, error: &anyhow::Error) -> Option<Finding> {
+    let refused = error.downcast_ref::<EbpfError>().is_some()
+        || matches!(error.downcast_ref(), Some(ProgramError::LoadError { .. }));
+    (refused && release.is_before(OLDEST_KERNEL)).then(|| {
+        let (name, cause) = (&release.name, first_line(error));
+        Finding::problem(
+            "kernel",
+            format!("Linux {name} is too old to load the filter ({cause})"),
+            format!("boot Linux {OLDEST_KERNEL} or later, or a kernel with its BPF features"),
+        )
+    })
+}
+
+/// The verifier's log can have thousands of lines.
+fn first_line(error: &anyhow::Error) -> String {
+    error.root_cause().to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+/// The program keeps counters and cached verdicts for each CPU, and updates them without a lock.
+pub fn preemption() -> Finding {
+    const CHECK: &str = "preemption";
+    let release = Release::running();
+    if !release.receive_threads_preempt(|| release.configuration()) {
+        return Finding::ok(CHECK, "each CPU handles one packet at a time");
+    }
+    Finding::problem(
+        CHECK,
+        format!(
+            "on this PREEMPT_RT kernel ({}) receive threads preempt each other, which would \
+             corrupt the filter's per-CPU state",
+            release.name
+        ),
+        "boot a kernel without PREEMPT_RT, or one built with CONFIG_PREEMPT_RT_NEEDS_BH_LOCK=y",
+    )
 }
 
 pub fn capabilities() -> Finding {
@@ -116,20 +153,4 @@ pub fn mount_bpf_file_system() -> Result<bool> {
 pub fn mounts_are_private() -> bool {
     let namespace = |process| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
     namespace(getpid()).zip(namespace(getppid())).is_some_and(|(own, parents)| own != parents)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::host::Severity;
-
-    #[test]
-    fn kernel_versions_compare_as_numbers() {
-        for old in ["4.19.0-26-amd64", "5.4.0", "5.15.0-91-generic", "2.6.78"] {
-            assert_eq!(judge_kernel(old).severity, Severity::Problem, "{old}");
-        }
-        for new in ["5.18.0", "6.1.0-18-cloud-amd64", "6.12-rc1", "10.0.1"] {
-            assert_eq!(judge_kernel(new).severity, Severity::Ok, "{new}");
-        }
-    }
 }

@@ -78,6 +78,12 @@ impl Filter {
         Ok(Self { maps, publisher, counters, peers, home })
     }
 
+    /// Loads the real program with small maps, and unloads it again.
+    pub fn try_loading() -> Result<()> {
+        let sizes = Sizes { sources: 1024, machine: Machine::this()?, simulated: false };
+        Program::load(maps::instantiate(sizes, None, None, Framing::Ethernet)?).map(drop)
+    }
+
     /// Call once every link runs a program of this filter: from here on its maps are the ones
     /// that the next daemon adopts.
     pub fn commit_pins(&mut self) -> Result<()> {

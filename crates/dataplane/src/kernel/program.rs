@@ -1,7 +1,5 @@
 //! One interface's verified program.
 
-use std::os::fd::{AsFd, BorrowedFd};
-
 use anyhow::{Context, Result};
 use aya::{
     Ebpf,
@@ -39,8 +37,9 @@ impl Program {
         Ok(BatchRunner(ebpf))
     }
 
-    pub fn fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
+    /// For attaching.
+    pub fn xdp(&mut self) -> Result<&mut Xdp> {
+        Ok(self.ebpf.program_mut("ratelimit").context("no XDP program")?.try_into()?)
     }
 
     /// Flush it whenever it is readable.

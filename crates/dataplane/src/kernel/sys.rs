@@ -10,7 +10,7 @@ use std::{
     path::Path,
 };
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info};
+use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_link_info};
 
 /// # Safety
 /// Every address that `fill` puts in the attributes must be valid for what `command` does with it.
@@ -96,27 +96,6 @@ pub unsafe fn lookup_batch(
     Ok((read as usize, unless_key_is_wrong(result)?))
 }
 
-/// Unlike aya's attach, this never falls back to netlink, whose attachments cannot be pinned.
-pub fn create_xdp_link(program: BorrowedFd, ifindex: u32, flags: u32) -> io::Result<OwnedFd> {
-    let fill = |attr: &mut bpf_attr| {
-        attr.link_create.__bindgen_anon_1.prog_fd = number(program);
-        attr.link_create.__bindgen_anon_2.target_ifindex = ifindex;
-        attr.link_create.attach_type = bpf_attach_type::BPF_XDP as u32;
-        attr.link_create.flags = flags;
-    };
-    // SAFETY: no addresses are passed, and the result is a new descriptor.
-    unsafe { Ok(OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_LINK_CREATE, fill).0?)) }
-}
-
-pub fn update_link(link: BorrowedFd, program: BorrowedFd) -> io::Result<()> {
-    let fill = |attr: &mut bpf_attr| {
-        attr.link_update.link_fd = number(link);
-        attr.link_update.__bindgen_anon_1.new_prog_fd = number(program);
-    };
-    // SAFETY: no addresses are passed.
-    unsafe { bpf(bpf_cmd::BPF_LINK_UPDATE, fill) }.0.map(drop)
-}
-
 pub fn detach_link(link: BorrowedFd) -> io::Result<()> {
     let fill = |attr: &mut bpf_attr| attr.link_detach.link_fd = number(link);
     // SAFETY: no addresses are passed.
@@ -137,23 +116,11 @@ pub fn xdp_link_info(link: BorrowedFd) -> io::Result<(u32, u32)> {
     Ok((info.prog_id, unsafe { info.__bindgen_anon_1.xdp.ifindex }))
 }
 
-pub fn pin(object: BorrowedFd, path: &Path) -> io::Result<()> {
-    on_path(bpf_cmd::BPF_OBJ_PIN, path, number(object)).map(drop)
-}
-
 pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
-    // SAFETY: the result is a new descriptor.
-    on_path(bpf_cmd::BPF_OBJ_GET, path, 0).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-fn on_path(command: bpf_cmd, path: &Path, object: u32) -> io::Result<i32> {
     let path = CString::new(path.as_os_str().as_bytes())?;
-    let fill = |attr: &mut bpf_attr| {
-        attr.__bindgen_anon_4.pathname = path.as_ptr() as u64;
-        attr.__bindgen_anon_4.bpf_fd = object;
-    };
-    // SAFETY: the kernel only reads `path`, which outlives the call.
-    unsafe { bpf(command, fill) }.0
+    let fill = |attr: &mut bpf_attr| attr.__bindgen_anon_4.pathname = path.as_ptr() as u64;
+    // SAFETY: the kernel only reads `path`, which outlives the call, and returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_OBJ_GET, fill).0?)) }
 }
 
 /// Not to be guessed from outside: std seeds its hashers from the kernel's random source.

@@ -8,6 +8,8 @@ use super::AddressRange;
 pub struct HostFacts {
     pub addresses: Vec<IpAddr>,
     pub gateways: Vec<IpAddr>,
+    /// The remote addresses of its GRE, IPIP, SIT and ip6tnl tunnels.
+    pub tunnel_peers: Vec<IpAddr>,
     /// The local ports of connections that the host opens.
     pub ephemeral_ports: RangeInclusive<u16>,
 }
@@ -15,7 +17,12 @@ pub struct HostFacts {
 impl Default for HostFacts {
     /// A host without addresses, with Linux's default ports.
     fn default() -> Self {
-        Self { addresses: Vec::new(), gateways: Vec::new(), ephemeral_ports: 32768..=60999 }
+        Self {
+            addresses: Vec::new(),
+            gateways: Vec::new(),
+            tunnel_peers: Vec::new(),
+            ephemeral_ports: 32768..=60999,
+        }
     }
 }
 

@@ -39,7 +39,7 @@ impl Inputs<'_> {
             own_ports: (self.config.exempt_own_connections)
                 .then(|| self.host.ephemeral_ports.clone()),
             gateways: self.host.gateways.clone(),
-            tunnel_peers: Vec::new(),
+            tunnel_peers: self.host.tunnel_peers.clone(),
             nat64_prefixes: self.config.nat64_prefixes.clone(),
         }
     }

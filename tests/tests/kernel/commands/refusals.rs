@@ -48,13 +48,6 @@ fn a_start_that_cannot_work_leaves_nothing_behind() {
     assert_refused(&bed.run("run eth0 eth7 --rate 1"), &["eth7", "choose from", "eth0"]);
     assert_refused(&run_as(&bed, NOBODY, &[], "run eth0 --rate 1"), &["CAP_BPF", "sudo"]);
 
-    let mut on_old_kernel = bed.limiter().command("run eth0 --rate 1");
-    // SAFETY: the call takes no pointer.
-    let report_2_6 = || Ok(Errno::result(unsafe { libc::personality(UNAME26) }).map(drop)?);
-    // SAFETY: between fork and exec, the closure only makes a system call.
-    unsafe { on_old_kernel.pre_exec(report_2_6) };
-    assert_refused(&Outcome::of(&mut on_old_kernel), &["too old", "5.18"]);
-
     for (limit, word) in [
         ("--rate 0", "zero"),
         ("--rate -5", "not a rate"),
@@ -69,6 +62,24 @@ fn a_start_that_cannot_work_leaves_nothing_behind() {
         bed.run(&format!("run eth0 {limit}")).assert_fails(2, &[word]);
     }
     assert_eq!((bed.program_id(), pins(&bed, "")), (None, vec![]));
+}
+
+/// As on RHEL 9, which calls itself 5.14 and has the BPF features of later kernels.
+#[test]
+fn a_kernel_with_an_old_name_is_judged_by_what_it_loads() {
+    let bed = Testbed::new();
+    let on_old_name = |arguments| {
+        let mut command = bed.limiter().command(arguments);
+        // SAFETY: the call takes no pointer.
+        let report_2_6 = || Ok(Errno::result(unsafe { libc::personality(UNAME26) }).map(drop)?);
+        // SAFETY: between fork and exec, the closure only makes a system call.
+        unsafe { command.pre_exec(report_2_6) };
+        command
+    };
+    let doctor = Outcome::of(&mut on_old_name("doctor eth0"));
+    assert!(doctor.code == 0 && doctor.stdout.contains("Linux 2.6."), "{doctor:?}");
+    let _daemon = bed.start_command(on_old_name("run eth0 --rate 3/hour"));
+    assert_eq!(volleys(&bed, [FLOODER]), [3]);
 }
 
 #[test]

@@ -1,0 +1,100 @@
+//! Which interfaces pass their received packets up to which others.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use netlink_packet_route::link::LinkLayerType;
+
+use super::{Interface, Interfaces};
+
+/// The kinds of device that receive a share of one parent's frames.
+const ON_A_PARENT: [&str; 5] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap"];
+/// The kinds of device that pass their members' frames on to other hosts.
+const BRIDGES: [&str; 2] = ["bridge", "openvswitch"];
+/// The kernel's own limit on stacking. Tunnels can even be bound to each other in a circle.
+const DEEPEST: usize = 8;
+
+/// How an interface's packets relate to the other interfaces that are to be protected.
+#[derive(Debug, Default, PartialEq)]
+pub struct Overlap {
+    /// The protected interfaces below it. Their filters have judged some of its packets.
+    pub protected: BTreeSet<String>,
+    /// The interfaces at the bottom by which packets reach it without meeting a filter.
+    pub unprotected: BTreeSet<String>,
+}
+
+impl Overlap {
+    /// Why the interface `name` cannot be protected, if only some of its packets have met a filter.
+    pub fn refusal(&self, name: &str) -> Option<String> {
+        let [protected, unprotected] =
+            [&self.protected, &self.unprotected].map(|names| names.iter().join(", "));
+        (!protected.is_empty() && !unprotected.is_empty()).then(|| {
+            format!(
+                "packets that reach {name} through {protected} would be counted twice, and those \
+                 through {unprotected} once; name either {name} or the interfaces below it"
+            )
+        })
+    }
+}
+
+impl Interfaces {
+    /// `names` are the interfaces that are to be protected.
+    pub fn overlap(&self, interface: &Interface, names: &[String]) -> Overlap {
+        let (mut overlap, mut level) = (Overlap::default(), self.below(interface));
+        for _ in 0..DEEPEST {
+            for lower in std::mem::take(&mut level) {
+                let next = self.below(lower);
+                if let Some(name) = names.iter().find(|name| lower.is_called(name)) {
+                    overlap.protected.insert(name.clone());
+                } else if next.is_empty() {
+                    overlap.unprotected.insert(lower.name.clone());
+                } else {
+                    level.extend(next);
+                }
+            }
+        }
+        overlap
+    }
+
+    /// The bond or bridge that `interface` is a member of, and the VLANs and the like on it.
+    pub fn above<'a>(&'a self, interface: &'a Interface) -> impl Iterator<Item = &'a Interface> {
+        self.iter().filter(|upper| upper.receives_from(interface))
+    }
+
+    /// `interface`, and every device that is stacked on it at any height.
+    pub fn stack_on<'a>(&'a self, interface: &'a Interface) -> Vec<&'a Interface> {
+        let uppers = self.above(interface).flat_map(|upper| self.stack_on(upper));
+        uppers.chain([interface]).collect()
+    }
+
+    /// Whether a filter on `interface` also sees the traffic of bridged guests and hosts.
+    pub fn is_bridged(&self, interface: &Interface) -> bool {
+        let mut uppers = self.above(interface).flat_map(|upper| self.stack_on(upper));
+        uppers.any(|upper| upper.is_a(&BRIDGES) || upper.is_a(&["macvtap", "ipvtap"]))
+    }
+
+    fn below<'a>(&'a self, interface: &Interface) -> Vec<&'a Interface> {
+        let Some(tunnel) = interface.tunnel else {
+            return self.iter().filter(|lower| interface.receives_from(lower)).collect();
+        };
+        if let Some(bound) = self.iter().find(|it| Some(it.index) == interface.parent) {
+            return vec![bound];
+        }
+        // The tunnel's packets come in where its local address is. If that is on the loopback or
+        // a dummy device, or not given, they may come in on any Ethernet interface in use.
+        let real = self.iter().filter(|it| !it.is_loopback() && !it.is_a(&["dummy"]));
+        match real.clone().find(|it| it.addresses.iter().any(|&own| Some(own) == tunnel.local)) {
+            Some(holder) => vec![holder],
+            None => real
+                .filter(|it| it.link_type == LinkLayerType::Ether && !it.addresses.is_empty())
+                .collect(),
+        }
+    }
+}
+
+impl Interface {
+    fn receives_from(&self, lower: &Self) -> bool {
+        let is_member = lower.controller == Some(self.index) && !self.is_a(&["vrf"]);
+        is_member || self.is_a(&ON_A_PARENT) && self.parent == Some(lower.index)
+    }
+}
