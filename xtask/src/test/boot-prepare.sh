@@ -12,6 +12,7 @@ END
 
 # The bonding module creates an empty bond early in the boot.
 ip link add bond0 type bond mode active-backup
+printf '[NetDev]\nName=bond0\nKind=bond\n[Bond]\nMode=active-backup\n' >/etc/systemd/network/bond0.netdev
 network() { printf '[Match]\nName=%s\n%b\n' "$1" "$2" >"/etc/systemd/network/$1.network"; }
 # virtio-net has native XDP, and e1000e has none.
 network eth2 '[Network]\nBond=bond0'

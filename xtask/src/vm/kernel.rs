@@ -76,7 +76,9 @@ impl Kernel {
         if !modules.join("modules.dep.bin").exists() {
             cmd!(sh, "depmod --basedir {base} {release}").quiet().run()?;
         }
-        Ok(Self { base, image: folder.join(format!("boot/vmlinuz-{release}")), release })
+        let images = [folder.join(format!("boot/vmlinuz-{release}")), modules.join("vmlinuz")];
+        let image = images.into_iter().find(|image| image.exists());
+        Ok(Self { base, image: image.context("the kernel package has no image")?, release })
     }
 
     /// The files of these modules and of those they need, in the order to load them.

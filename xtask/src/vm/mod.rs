@@ -36,8 +36,10 @@ const CABLES: [[&str; 2]; 3] =
     [["virtio-net-pci", "virtio-net-pci"], ["virtio-net-pci", "vmxnet3"], ["igb", "e1000e"]];
 
 /// The CPU's mitigations make emulation much slower. Without `fb_tunnels`, the tunnel modules
-/// would add a device of their own to every network namespace.
-const KERNEL_ARGUMENTS: &str = "quiet panic=-1 mitigations=off net.ifnames=0 fb_tunnels=none";
+/// would add a device of their own to every network namespace. The check of the timer panics on a
+/// busy machine.
+const KERNEL_ARGUMENTS: &str =
+    "quiet panic=-1 mitigations=off net.ifnames=0 fb_tunnels=none no_timer_check";
 
 const RUN_COMMAND: &str = "#!/bin/sh
 export RATELIMIT_BIN=/usr/local/bin/ratelimit RATELIMIT_TEST_GUEST=1

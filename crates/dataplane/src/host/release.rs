@@ -35,7 +35,10 @@ impl Release {
 
     /// The options that the kernel was built with, if the distribution has installed them.
     pub fn configuration(&self) -> String {
-        fs::read_to_string(format!("/boot/config-{}", self.name)).unwrap_or_default()
+        let name = &self.name;
+        fs::read_to_string(format!("/boot/config-{name}"))
+            .or_else(|_| fs::read_to_string(format!("/lib/modules/{name}/config")))
+            .unwrap_or_default()
     }
 
     /// Whether one receive thread can interrupt another in the middle of an XDP program.
