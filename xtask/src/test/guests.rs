@@ -28,7 +28,10 @@ const KERNEL_DEPENDENT: &[&str] = &[
 
 /// Modules of the `guest` tests that need other CPUs, and QEMU's `-smp` for them.
 const OTHER_CPUS: [(&str, &str); 2] =
-    [("possible_cpus_128::", "2,maxcpus=128"), ("online_cpus_128::", "128")];
+    [("possible_cpus_128::", "2,maxcpus=128"), (ONLY_BY_NAME, "128")];
+
+/// Emulating 128 CPUs brings a small machine to a halt, so these run only when a filter names them.
+const ONLY_BY_NAME: &str = "online_cpus_128::";
 
 /// Kernels that cannot run the filter. Each runs one module of the `guest` tests and no other.
 const REFUSED_KERNELS: [(Series, &str); 2] =
@@ -68,7 +71,8 @@ fn on_x86(host: &Host, series: Series, selection: &Selection) -> Result<Vec<bool
             let refused = REFUSED_KERNELS.iter().find(|(_, module)| is_in(module));
             let fits = refused == REFUSED_KERNELS.iter().find(|(it, _)| *it == series);
             let depends = program == GUEST_TESTS || KERNEL_DEPENDENT.iter().any(|it| is_in(it));
-            if fits && (everything || depends) {
+            let named = selection.filter.iter().any(|filter| is_in(filter));
+            if fits && (everything || depends) && (named || !is_in(ONLY_BY_NAME)) {
                 let other = OTHER_CPUS.iter().find(|(module, _)| is_in(module));
                 by_cpus.entry(other.map_or(USUAL_CPUS, |it| it.1)).or_default().push((path, name));
             }
