@@ -2,7 +2,7 @@
 
 use core::intrinsics::{likely, unlikely};
 
-use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_ns};
+use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_ns};
 use ratelimit_common::{
     shared::Shared,
     time::{CoarseMoment, MILLISECOND, Moment, SECOND, Tick},
@@ -11,11 +11,11 @@ use ratelimit_common::{
 use crate::maps::{self, setting};
 
 #[inline(always)]
-pub fn tick() -> Tick {
+pub fn cpu_and_tick() -> (u32, Tick) {
     match maps::test_input() {
-        Some(input) => input.tick.get(),
-        // SAFETY: the helper has no arguments and cannot fail.
-        None => Tick(unsafe { bpf_jiffies64() }),
+        Some(input) => (input.cpu.get(), input.tick.get()),
+        // SAFETY: the helpers have no arguments and cannot fail.
+        None => unsafe { (bpf_get_smp_processor_id(), Tick(bpf_jiffies64())) },
     }
 }
 

@@ -5,7 +5,7 @@ use ratelimit_common::{
     outcome::{CounterId, Effect, Verdict},
     policy::{Bank, Generation, Rule, RuleSlot},
     shared::Shared,
-    state::{Probe, SourceKey},
+    state::{Place, Probe, SourceKey},
 };
 
 use crate::{
@@ -27,6 +27,7 @@ pub struct Context {
     /// Counts the times that this CPU has found a set of its cache full.
     pub full_sets: Shared<u32>,
     pub clock: Clock,
+    pub place: Place,
     /// For the rule that is being asked.
     pub probe: Shared<Probe>,
     pub log: LogLine,

@@ -1,6 +1,6 @@
 //! Whether a packet answers a connection that this host opened.
 
-use core::intrinsics::likely;
+use core::intrinsics::unlikely;
 
 use aya_ebpf::{
     bindings::{
@@ -14,6 +14,7 @@ use ratelimit_common::{
     control::Control,
     opaque::checked,
     policy::Transport,
+    time::Tick,
 };
 
 use crate::{
@@ -28,22 +29,26 @@ const NO_SOCKET: u32 = 0;
 
 #[inline(always)]
 fn has_form_of_reply(service: Service, control: &Control) -> bool {
-    control.own_ports.get().contains(service.port)
+    control.own_ports.get().contains(service.port as u16)
         && (service.is(Transport::TCP) || service.is(Transport::UDP))
 }
 
 /// Rules out most packets of a flood without a socket lookup, by what earlier lookups have shown.
 #[inline(always)]
-pub fn may_be_reply(packet: &impl Headers, control: &Control) -> bool {
-    let service = packet.service();
-    if likely(!has_form_of_reply(service, control)) {
-        return false;
-    }
-    let Some(state) = maps::state() else { return true };
-    if service.is(Transport::UDP) {
-        !state.listeners.holds(packet.destination(), service.port, clock::tick())
-    } else {
-        service.is_syn_ack != 0 || state.peers.may_hold(packet.sender())
+pub fn may_be_reply(
+    packet: &impl Headers,
+    (protocol, port): (u8, u16),
+    may_be_syn_ack: impl FnOnce() -> bool,
+    now: Tick,
+) -> bool {
+    match protocol {
+        Transport::UDP => {
+            !maps::state().is_some_and(|it| it.listeners.holds(packet.destination(), port, now))
+        }
+        Transport::TCP => {
+            may_be_syn_ack() || maps::state().is_none_or(|it| it.peers.may_hold(packet.sender()))
+        }
+        _ => false,
     }
 }
 
@@ -57,7 +62,10 @@ pub fn is_reply(ctx: *mut xdp_md, cx: &Context) -> bool {
 /// The same, for drops that come by the million.
 #[inline(always)]
 pub fn is_reply_in_flood(ctx: *mut xdp_md, cx: &Context) -> bool {
-    maps::control().is_some_and(|control| may_be_reply(&cx.packet, control))
+    let service = &cx.packet.service;
+    let (protocol, port) = (service.transport.protocol(), service.port as u16);
+    maps::control().is_some_and(|control| unlikely(has_form_of_reply(*service, control)))
+        && may_be_reply(&cx.packet, (protocol, port), || service.is_syn_ack != 0, cx.clock.tick())
         && is_own_connection(ctx, &cx.packet) != 0
 }
 
@@ -78,7 +86,7 @@ pub extern "C" fn is_own_connection(ctx: *mut xdp_md, packet: &Packet) -> u32 {
         return input.own_connection.get();
     }
     // An unconnected UDP socket is in the state CLOSE.
-    let state = socket_state(ctx, packet, packet.service.source_port);
+    let state = socket_state(ctx, packet, packet.service.source_port as u16);
     let connected =
         !matches!(state, NO_SOCKET | BPF_TCP_LISTEN | BPF_TCP_NEW_SYN_RECV | BPF_TCP_CLOSE);
     // No connection comes from port 0, so only a listener can answer for it.
@@ -87,7 +95,11 @@ pub extern "C" fn is_own_connection(ctx: *mut xdp_md, packet: &Packet) -> u32 {
         match packet.service.is(Transport::TCP) {
             true if own => known.peers.add(packet.sender),
             false if state == BPF_TCP_CLOSE => {
-                known.listeners.add(packet.destination, packet.service.port, clock::tick());
+                known.listeners.add(
+                    packet.destination,
+                    packet.service.port as u16,
+                    clock::cpu_and_tick().1,
+                );
             }
             _ => {}
         }
@@ -97,7 +109,7 @@ pub extern "C" fn is_own_connection(ctx: *mut xdp_md, packet: &Packet) -> u32 {
 
 #[inline(always)]
 fn socket_state(ctx: *mut xdp_md, packet: &Packet, source_port: u16) -> u32 {
-    let ports = [source_port.to_be(), packet.service.port.to_be()];
+    let ports = [source_port.to_be(), (packet.service.port as u16).to_be()];
     let words = |Address { high, low }| -> [u32; 4] { bytemuck::cast([high.to_be(), low.to_be()]) };
     let ([s0, s1, s2, s3], [d0, d1, d2, d3]) = (words(packet.sender), words(packet.destination));
     let ports: u32 = bytemuck::cast(ports);

@@ -6,7 +6,8 @@
 //! Functions marked `no_mangle` are BPF global functions. The verifier checks each once, on its
 //! own, instead of once for every path that leads to it. They take at most five arguments, and
 //! return a number. The verifier assumes that their references can be null, so each goes through
-//! `checked`. A call costs about a third of a cached verdict, so common paths inline all else.
+//! `checked`. Where the processor's returns are hardened against speculation, a call costs as much
+//! as a cached verdict, so the common paths inline all else.
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]

@@ -3,7 +3,6 @@
 use aya_ebpf::{
     bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE},
     btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, ProgramArray, RingBuf},
-    helpers::bpf_get_smp_processor_id,
     macros::btf_map,
 };
 use ratelimit_common::{
@@ -97,15 +96,6 @@ pub fn state() -> Option<&'static State> {
 #[inline(always)]
 pub fn test_input() -> Option<&'static TestInput> {
     if core::intrinsics::likely(setting!(simulated) == 0) { None } else { TEST_INPUTS.get(0) }
-}
-
-#[inline(always)]
-pub fn cpu() -> u32 {
-    match test_input() {
-        Some(input) => input.cpu.get(),
-        // SAFETY: the helper has no arguments and cannot fail.
-        None => unsafe { bpf_get_smp_processor_id() },
-    }
 }
 
 /// A value to insert that is all zero, and not on the stack.

@@ -49,10 +49,15 @@ fn over_a_limit(draw: &mut Draw) -> Vec<Row> {
         Row { allowance: Allowance::buckets(1, total).in_windows(), ..held.at_half_the_limit() };
     // No source gets to this many drops in so short a time.
     let ban =
-        format!("ban = {{ after = {}, within = '20ms', for = '5m' }}", draw.0.u64(4000..8000));
+        format!("ban = {{ after = {}, within = '100ms', for = '5m' }}", draw.0.u64(20_000..40_000));
     let dry_rule = |rate| format!("[[rule]]\nname = 'trial'\nrate = {rate}\ndry_run = true");
     let untagged = draw.row("VLAN-tagged against untagged", 1000, rate, "");
-    let tagged = Row { traffic: Traffic { vlan: true, ..untagged.traffic }, ..untagged.clone() };
+    // The baseline does not look behind a tag.
+    let tagged = Row {
+        baseline_allowance: Allowance::Everything,
+        traffic: Traffic { vlan: true, ..untagged.traffic },
+        ..untagged.clone()
+    };
     let rows = [
         held,
         draw.row("before a ban", 1000, rate, &ban),

@@ -2,7 +2,7 @@
 //! `state::table` explains the rings and ranks.
 
 use ratelimit_common::{
-    opaque::{checked, element},
+    opaque::{checked, element, opaque},
     policy::RuleId,
     state::{Rank, Record, Ring, SlotIndex, TableShape, Tier},
 };
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The slots that are looked at for one record. Each costs a lookup in the hash map.
-const CANDIDATES: usize = 8;
+const CANDIDATES: u64 = 8;
 const NO_SLOT: u32 = u32::MAX;
 
 #[inline(always)]
@@ -45,7 +45,7 @@ pub extern "C" fn place_record(cx: &Context, limit: &Limit, ring: u32, below: u3
 fn place(cx: &Context, limit: &Limit, ring: Ring, below: Rank) -> Option<()> {
     let (cx, limit, state) = (checked(cx)?, checked(limit)?, maps::state()?);
     let (mut lowest, mut index) = (below, NO_SLOT);
-    for _ in 0..CANDIDATES {
+    for _ in 0..opaque(CANDIDATES) {
         let candidate = shape().slot(ring, element(&state.hands, ring.0).add(1)).0;
         let rank = Rank(rank_in_slot(cx, candidate, limit.key.rule().0));
         if rank < lowest {

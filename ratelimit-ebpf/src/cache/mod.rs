@@ -8,59 +8,95 @@ use ratelimit_common::{
     address::{Address, Family},
     control::Control,
     hash::mix,
-    policy::Generation,
+    opaque::element,
+    policy::{Generation, Rule, RuleSlot},
     shared::Shared,
-    state::{CacheEntry, CacheShape, EntryIndex, Flags, Probe, SourceKey, Tag, WAYS},
+    state::{CacheEntry, CacheShape, EntryIndex, Flags, Place, Probe, SourceKey, Tag, WAYS},
     time::{SECOND, Tick},
 };
 
 use crate::{
     clock,
-    context::Context,
-    maps::{CACHE, CACHE_KEYS, setting},
+    maps::{CACHE, CACHE_KEYS, TOTAL_CACHE, setting},
     parse::{Headers, Service},
 };
 
-/// Each of these also returns the entry that was found.
 #[inline(always)]
-pub fn probe_packet(
+pub fn place_of_packet(
     packet: &impl Headers,
     control: &Control,
     (source_changes, generation): (u64, Generation),
     (cpu, tick): (u32, Tick),
-) -> (Probe, Option<&'static CacheEntry>) {
+) -> Place {
     let hash = fingerprint(packet, control, generation);
-    search(Tag::new(hash, source_changes + generation.changes(), tick), shape().set(cpu, hash))
+    Place {
+        tag: Tag::new(hash, source_changes + generation.changes(), tick),
+        set: shape().set(cpu, hash),
+    }
 }
 
 /// For the bucket of a rule's `network` limit.
 #[inline(always)]
-pub fn probe_network(cx: &Context, hash: u64) -> (Probe, Option<&'static CacheEntry>) {
-    search(Tag::new(hash, cx.generation.changes(), cx.clock.tick()), shape().set(cx.cpu, hash))
+pub fn place_of_network(
+    (family, source): (Family, Address),
+    rule: &Rule,
+    (control, generation): (&Control, Generation),
+    (cpu, tick): (u32, Tick),
+) -> Place {
+    let (seed, network) = (control.seed.get(), source.network(rule.network_prefix[family.index()]));
+    // Apart from every class of service.
+    let class = u64::from(rule.id.0) << 40 | 1 << 39 | family.index() as u64;
+    let mut hash = network.high ^ seed ^ class.wrapping_mul(seed | 1);
+    if unlikely(network.low != 0) {
+        hash = mix(hash) ^ network.low;
+    }
+    let hash = mix(hash);
+    Place { tag: Tag::new(hash, generation.changes(), tick), set: shape().set(cpu, hash) }
 }
 
-/// In the same set as the enforcing rule's entry, so that it costs no further wait for memory.
+/// The entry for a rule's total has a fixed place. It need not match the tag.
 #[inline(always)]
-pub fn probe_dry_rule(enforcing: &Probe) -> Probe {
-    search(enforcing.tag.for_dry_rule(), enforcing.set).0
+pub fn total(
+    rule: RuleSlot,
+    is_latecomer: bool,
+    generation: Generation,
+    (cpu, tick): (u32, Tick),
+) -> Option<(Tag, &'static CacheEntry)> {
+    let entries = TOTAL_CACHE.get(cpu * u32::from(RuleSlot::COUNT) + u32::from(rule.0))?;
+    Some((Tag::new(1, generation.changes(), tick), element(&entries.0, is_latecomer)))
 }
 
-/// Looks in the packet's own set, and then in its neighbour, into which a full set overflows.
 #[inline(always)]
-fn search(tag: Tag, set: u32) -> (Probe, Option<&'static CacheEntry>) {
-    for set_now in [set, set ^ 1] {
-        let Some(ways) = CACHE.get(set_now) else { break };
-        for (way, entry) in (0..).zip(&ways.0) {
-            if likely(entry.matches(tag)) {
-                return (Probe { tag, set, found: EntryIndex::new(set_now, way) }, Some(entry));
+pub fn live_entry(place: Place) -> Option<&'static CacheEntry> {
+    search(place.set, |entry| entry.is_live(place.tag)).map(|(_, entry)| entry)
+}
+
+#[inline(always)]
+pub fn probe(Place { tag, set }: Place) -> Probe {
+    let found =
+        search(set, |entry| entry.matches(tag)).map_or(EntryIndex::NONE, |(index, _)| index);
+    Probe { tag, set, found }
+}
+
+/// Looks in one set, and then in its neighbour, into which a full set overflows.
+#[inline(always)]
+fn search(
+    set: u32,
+    is_wanted: impl Fn(&CacheEntry) -> bool,
+) -> Option<(EntryIndex, &'static CacheEntry)> {
+    for set in [set, set ^ 1] {
+        let ways = &CACHE.get(set)?.0;
+        for (way, entry) in (0..).zip(ways) {
+            if likely(is_wanted(entry)) {
+                return Some((EntryIndex::new(set, way), entry));
             }
         }
         // A set fills from its first way.
-        if likely(ways.0[WAYS - 1].is_empty()) {
+        if likely(ways[WAYS - 1].is_empty()) {
             break;
         }
     }
-    (Probe { tag, set, found: EntryIndex::NONE }, None)
+    None
 }
 
 #[inline(always)]
@@ -108,17 +144,18 @@ fn fingerprint(packet: &impl Headers, control: &Control, generation: Generation)
         }
     }
     if generation.has(Generation::RULES) {
-        hash = mix(hash);
         let (Service { transport, source_port, port, .. }, bank) =
             (packet.service(), control.bank(generation));
-        if unlikely(generation.has(Generation::DESTINATIONS)) {
-            let destination = packet.destination();
-            hash = mix(mix(hash ^ destination.high) ^ destination.low);
+        let mut class = bank.services.class(transport, port as u16);
+        if unlikely(generation.has(Generation::SOURCE_PORTS | Generation::DESTINATIONS)) {
+            class |= u64::from(bank.services.source_ports.class(source_port as u16)) << 28;
+            if generation.has(Generation::DESTINATIONS) {
+                let destination = packet.destination();
+                hash = mix(mix(mix(hash) ^ destination.high) ^ destination.low);
+            }
         }
-        if unlikely(generation.has(Generation::SOURCE_PORTS)) {
-            hash ^= u64::from(bank.services.source_ports.class(source_port)) << 32;
-        }
-        hash ^= bank.services.class(transport, port);
+        // Without the seed, nobody can find an address that makes up for another class.
+        hash ^= class.wrapping_mul(seed | 1);
     }
     mix(hash)
 }

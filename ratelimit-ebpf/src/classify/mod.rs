@@ -5,6 +5,7 @@ mod bans;
 
 use core::intrinsics::{likely, unlikely};
 
+use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use ratelimit_common::{
     address::{Address, Family},
     opaque::{checked, checked_mut},
@@ -18,7 +19,7 @@ use ratelimit_common::{
 
 use crate::{
     context::Context,
-    maps::{self, Words, search},
+    maps::{self, Mapped, Words, search},
 };
 
 #[repr(C)]
@@ -38,23 +39,36 @@ pub struct Class {
     pub prefix: u8,
 }
 
-/// Fills in a class that starts as [`Class::DEFAULT`].
+/// By CPU. These are off the stack for the same reason as the context.
+#[btf_map]
+static CLASSES: Mapped<Classes> = Array::new();
+
+#[repr(C, align(64))]
+struct Classes {
+    packet: Class,
+    source: SourceClass,
+}
+
 /// `may_be_banned` is false if the source was not banned before, and no ban can have come since.
 #[inline(always)]
-pub fn classify(cx: &Context, may_be_banned: bool, class: &mut Class) {
+pub fn classify(cx: &Context, may_be_banned: bool) -> Option<&'static Class> {
+    // SAFETY: it is this CPU's own, and the last result is no longer in use.
+    let Classes { packet: class, source } = unsafe { &mut *CLASSES.get_ptr_mut(cx.cpu)? };
+    *class = Class::DEFAULT;
     if cx.generation.has(Generation::RULES | Generation::LISTS) {
-        match_lists_and_rules(cx, class);
+        match_lists_and_rules(cx, class, source);
     }
     if unlikely(may_be_banned && maps::state().is_some_and(|state| state.bans.any(cx.clock.now())))
         && class.is_final == 0
     {
         bans::find_ban(cx, class);
     }
+    Some(class)
 }
 
 impl Class {
     /// For a policy without lists or rules.
-    pub const DEFAULT: Self = Self {
+    const DEFAULT: Self = Self {
         until: Moment::NEVER,
         overrides: 0,
         first_rule: DEFAULT_RULE,
@@ -124,21 +138,14 @@ pub fn is_gateway(cx: &Context, bank: &Bank) -> bool {
     search(bank.entries_slot, bank.gateways.of(cx.packet.family), &cx.packet.source) != 0
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn match_lists_and_rules(cx: &Context, class: &mut Class) -> u32 {
-    lists_and_rules(cx, class).is_some().into()
-}
-
 #[inline(always)]
-fn lists_and_rules(cx: &Context, class: &mut Class) -> Option<()> {
-    let (cx, class) = (checked(cx)?, checked_mut(class)?);
+fn match_lists_and_rules(cx: &Context, class: &mut Class, source: &mut SourceClass) -> Option<()> {
     let (bank, packet) = (cx.bank()?, &cx.packet);
-    let mut source = SourceClass { from: bank.without_from, ..SourceClass::default() };
+    *source = SourceClass { from: bank.without_from, ..SourceClass::default() };
     if cx.generation.has(Generation::LISTS) {
-        look_up_source(cx, &mut source, 0);
+        look_up(bank, (packet.family, &packet.source), false, source);
         if unlikely(packet.is_translated()) {
-            look_up_source(cx, &mut source, 1);
+            look_up_translated(cx, source);
         }
         let is_dhcp_answer = packet.service.is_dhcp_answer();
         match source.access(is_dhcp_answer, |end| cx.clock.has_passed(end)) {
@@ -153,8 +160,12 @@ fn lists_and_rules(cx: &Context, class: &mut Class) -> Option<()> {
     }
     if likely(class.is_final == 0) && cx.generation.has(Generation::RULES) {
         let service = packet.service;
-        let rules = (bank.services.rules(service.transport, service.source_port, service.port))
-            .and(&source.from);
+        let rules = (bank.services.rules(
+            service.transport,
+            service.source_port as u16,
+            service.port as u16,
+        ))
+        .and(&source.from);
         source.from = rules;
         if unlikely(cx.generation.has(Generation::DESTINATIONS)) {
             match_destination(cx, &mut source.from);
@@ -168,27 +179,33 @@ fn lists_and_rules(cx: &Context, class: &mut Class) -> Option<()> {
     Some(())
 }
 
-/// Looks up the address that is judged or, if `translated` is set, the IPv6 one that stands for it.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn look_up_source(cx: &Context, source: &mut SourceClass, translated: u32) -> u32 {
+pub extern "C" fn look_up_translated(cx: &Context, source: &mut SourceClass) -> u32 {
     let (Some(cx), Some(source)) = (checked(cx), checked_mut(source)) else { return 0 };
-    let Some(bank) = cx.bank() else { return 0 };
-    let (family, address): (_, &Address) = match translated {
-        0 => (cx.packet.family, &cx.packet.source),
-        _ => (Family::IPV6, &cx.packet.sender),
-    };
+    cx.bank()
+        .map(|bank| look_up(bank, (Family::IPV6, &cx.packet.sender), true, source))
+        .is_some()
+        .into()
+}
+
+#[inline(always)]
+fn look_up(
+    bank: &Bank,
+    (family, address): (Family, &Address),
+    is_translated: bool,
+    source: &mut SourceClass,
+) {
     if let at @ 1.. = search(bank.entries_slot, bank.entries.of(family), address)
         && let Some(words) = Words::of(bank.entries_slot)
     {
-        source.add_entries(&words, at, translated != 0);
+        source.add_entries(&words, at, is_translated);
     }
     if let at @ 1.. = search(bank.lists_slot, bank.listed.of(family), address)
         && let Some(words) = Words::of(bank.lists_slot)
     {
         source.add_lists(&words, at);
     }
-    1
 }
 
 /// Takes the rules whose `to` does not hold the destination out of `rules`.

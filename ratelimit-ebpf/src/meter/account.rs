@@ -48,13 +48,6 @@ impl<'a> Account<'a> {
         }
     }
 
-    /// From the arguments of a global function.
-    #[inline(always)]
-    pub fn checked(cx: &'a Context, limit: &'a Limit, record: &'a Record) -> Option<Self> {
-        let cx = checked(cx)?;
-        Some(Self::new(cx, cx.bank()?, checked(limit)?, checked(record)?))
-    }
-
     /// Refills the meters if their limit has changed. A packet that started under the policy before
     /// must not turn them back, and gets `false`: under its own policy it would have found them full.
     #[inline(always)]
@@ -110,8 +103,8 @@ impl<'a> Account<'a> {
 
     #[inline(always)]
     pub fn refund(self, packets: u32, bytes: u32, taken_at: Moment) {
-        let amounts = u64::from(bytes) << 32 | u64::from(packets);
-        refund_tokens(self.cx, self.limit, self.record, amounts, taken_at.0);
+        self.refund_to(Unit::Packets, packets, taken_at);
+        self.refund_to(Unit::Bytes, bytes, taken_at);
     }
 
     /// The cached form of a refusal. Rounding its time up is safe only for a source that
@@ -195,21 +188,6 @@ impl<'a> Account<'a> {
         }
         charge_sliding_window(meter, self.limit.id.0, unit as u32, request, at.0)
     }
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn refund_tokens(
-    cx: &Context,
-    limit: &Limit,
-    record: &Record,
-    amounts: u64,
-    taken_at: u64,
-) -> u32 {
-    let Some(account) = Account::checked(cx, limit, record) else { return 0 };
-    account.refund_to(Unit::Packets, amounts as u32, Moment(taken_at));
-    account.refund_to(Unit::Bytes, (amounts >> 32) as u32, Moment(taken_at));
-    1
 }
 
 /// Fits a register, because a BPF function takes only five arguments.

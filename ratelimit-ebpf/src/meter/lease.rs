@@ -1,15 +1,16 @@
 //! Takes and returns token leases. The common crate's `meter::lease` says why they are safe.
 
+use core::intrinsics::unlikely;
+
 use ratelimit_common::{
     meter::{Algorithm, Bucket, FixedWindow, LeasePeriod, LeaseSize, SlidingWindow, Unit},
-    opaque::checked,
     outcome::CounterId,
-    state::{CacheEntry, CachedVerdict, Flags, Record},
+    state::{CacheEntry, CachedVerdict, Flags},
     time::{Moment, SECOND},
 };
 
 use super::account::Account;
-use crate::{clock::ticks_in, context::Context, records::Limit};
+use crate::clock::ticks_in;
 
 /// An entry expires this long before its period ends, as jiffies can lag and the end is rounded.
 const MARGIN_TICKS: u16 = 2;
@@ -39,18 +40,29 @@ impl Account<'_> {
     /// Takes a lease that covers the current packet, and returns what to put in its entry.
     #[inline(always)]
     pub fn lease(self, counter: CounterId, flags: Flags) -> Option<CachedVerdict> {
-        let ticks = take_lease(self.cx, self.limit, self.record) as u16;
+        let (ticks, clock) = (self.become_holder()?, &self.cx.clock);
+        if unlikely(self.take(self.lease_packets().into(), self.bytes.lease.tokens.into()).is_err())
+        {
+            self.record.leases.leave((clock.tick().0 as u16).wrapping_add(ticks));
+            return None;
+        }
+        self.record.passed.add(self.lease_packets().into());
+        // A new record would not know of this lease.
+        self.record.keep_for(clock.now(), SECOND);
         let (packets, bytes) = (self.lease_packets() as u8, self.bytes.lease.tokens);
         let flags =
             flags.with(Flags::LEASE).with(Flags::TIMED.when(self.limit.until != Moment::NEVER));
-        (ticks != 0).then_some(CachedVerdict { ticks, counter, bytes, packets, flags })
+        Some(CachedVerdict { ticks, counter, bytes, packets, flags })
     }
 
     /// Empties an entry of this record, and refunds what is left of its lease.
     #[inline(always)]
     pub fn take_back(self, entry: &CacheEntry) {
-        if entry.is_lease() {
-            return_lease(self.cx, self.limit, self.record, entry);
+        if entry.is_lease()
+            && let Some(period) = self.record.leases.leave(entry.expiry())
+        {
+            let (packets, bytes) = (entry.packets.get().into(), entry.bytes.get().into());
+            self.refund(packets, bytes, period.end(self.cx.clock.now()));
         }
         entry.clear();
     }
@@ -107,42 +119,4 @@ impl Account<'_> {
         let period = LeasePeriod::new(now.plus(life), tick.wrapping_add(ticks));
         (ticks != 0 && leases.start(seen, period)).then_some(ticks)
     }
-}
-
-/// Returns the ticks for which the lease lasts, or zero if there is none.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn take_lease(cx: &Context, limit: &Limit, record: &Record) -> u32 {
-    let Some(account) = Account::checked(cx, limit, record) else { return 0 };
-    let Some(ticks) = account.become_holder() else { return 0 };
-    let (record, clock) = (account.record, &account.cx.clock);
-    if account.take(account.lease_packets().into(), account.bytes.lease.tokens.into()).is_err() {
-        record.leases.leave((clock.tick().0 as u16).wrapping_add(ticks));
-        return 0;
-    }
-    record.passed.add(account.lease_packets().into());
-    // A new record would not know of this lease.
-    record.keep_for(clock.now(), SECOND);
-    ticks.into()
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn return_lease(
-    cx: &Context,
-    limit: &Limit,
-    record: &Record,
-    entry: &CacheEntry,
-) -> u32 {
-    let (Some(account), Some(entry)) = (Account::checked(cx, limit, record), checked(entry)) else {
-        return 0;
-    };
-    let packets = entry.packets.get();
-    let bytes = if account.bytes.is_set() { entry.bytes.get() } else { 0 };
-    if let Some(period) = account.record.leases.leave(entry.expiry())
-        && (packets != 0 || bytes != 0)
-    {
-        account.refund(packets.into(), bytes.into(), period.end(account.cx.clock.now()));
-    }
-    1
 }

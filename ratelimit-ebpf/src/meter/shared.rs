@@ -6,10 +6,10 @@ use core::intrinsics::{likely, unlikely};
 use bytemuck::Zeroable;
 use ratelimit_common::{
     meter::Bucket,
-    opaque::{checked, element},
+    opaque::checked,
     outcome::{CounterId, Reason, Verdict},
     policy::{MeterId, Rule, RuleSlot},
-    state::{CacheEntry, EntryIndex, Flags, Probe, Record, RuleState, SourceKey, Tag},
+    state::{CacheEntry, Flags, Probe, Record, RuleState, SourceKey, Tag},
     time::{CoarseMoment, SECOND},
 };
 
@@ -18,7 +18,8 @@ use crate::{
     admit,
     cache::{self, fill},
     context::{Context, Level},
-    maps::{self, TOTAL_CACHE},
+    maps,
+    parse::Headers,
     records::{self, Limit},
 };
 
@@ -44,27 +45,22 @@ pub fn flags(cx: &Context, rule: &Rule, total: MeterId, source: &Record) -> (Fla
 /// Charges the packet to the limits in `flags`, or to none of them.
 #[inline(always)]
 pub fn charge(cx: &Context, rule: RuleSlot, flags: Flags) -> CounterId {
-    CounterId::from_bits(charge_shared_limits(
-        cx,
-        rule.0.into(),
-        bytemuck::cast::<_, u8>(flags).into(),
-    ))
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn charge_shared_limits(cx: &Context, rule: u32, flags: u32) -> u32 {
-    let Some(cx) = checked(cx) else { return 0 };
-    let Some(rule) = cx.bank().map(|bank| bank.rule_in(RuleSlot(rule as u16))) else { return 0 };
-    let flags: Flags = bytemuck::cast(flags as u8);
+    let Some(control) = maps::control() else { return CounterId::passed(rule) };
+    let rule = control.bank(cx.generation).rule_in(rule);
     let mut network = Judgement::new(CounterId::passed(rule.id.slot()), Flags::NONE);
     if flags.has(Flags::NETWORK) {
-        let (probe, entry) = cache::probe_network(cx, records::id(&network_key(cx, rule)).0);
-        network = match entry {
-            Some(entry) if likely(entry.decides(probe.tag, cx.packet.len)) => {
+        let now = (cx.cpu, cx.clock.tick());
+        let probe = cache::probe(cache::place_of_network(
+            cx.packet.source(),
+            rule,
+            (control, cx.generation),
+            now,
+        ));
+        network = match cache::entry(probe.found) {
+            Some(entry) if entry.is_live(probe.tag) && entry.decides(cx.packet.len) => {
                 Judgement::by(probe.found)
             }
-            _ => bytemuck::cast(visit_network(cx, rule, &probe)),
+            _ => visit_network(cx, rule, &probe),
         };
     }
     // The drops are counted in the source's entry, not in these.
@@ -80,7 +76,7 @@ pub extern "C" fn charge_shared_limits(cx: &Context, rule: u32, flags: u32) -> u
             _ => {}
         }
     }
-    counter.bits()
+    counter
 }
 
 #[inline(always)]
@@ -89,35 +85,47 @@ fn network_key(cx: &Context, rule: &Rule) -> SourceKey {
     SourceKey::new(rule.id, family, source, rule.network_prefix[family.index()]).for_network_limit()
 }
 
+#[inline(always)]
+fn visit_network(cx: &Context, rule: &Rule, probe: &Probe) -> Judgement {
+    let limit = cx.set_limit(Level::Network, Limit::new(network_key(cx, rule), rule.network));
+    let Some(record) = admit::network(cx, rule, limit) else {
+        return Judgement::new(
+            cx.rule_counter(rule, Verdict::drop(Reason::NewSource)),
+            Flags::NONE,
+        );
+    };
+    let index =
+        if admit::is_busy(cx, record) { fill::claim(cx, probe, &limit.key) } else { probe.found };
+    let judgement =
+        charge_network(cx, rule, record, bytemuck::cast(index), bytemuck::cast(probe.tag));
+    admit::note_visit(cx, rule, limit, record);
+    bytemuck::cast(judgement)
+}
+
 /// Returns a [`Judgement`].
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn visit_network(cx: &Context, rule: &Rule, probe: &Probe) -> u64 {
-    let (Some(cx), Some(rule), Some(probe)) = (checked(cx), checked(rule), checked(probe)) else {
+pub extern "C" fn charge_network(
+    cx: &Context,
+    rule: &Rule,
+    record: &Record,
+    index: u32,
+    tag: u64,
+) -> u64 {
+    let (Some(cx), Some(rule), Some(record)) = (checked(cx), checked(rule), checked(record)) else {
         return 0;
     };
-    let limit = cx.set_limit(Level::Network, Limit::new(network_key(cx, rule), rule.network));
-    let (Some(record), Some(bank)) = (admit::network(cx, rule, limit), cx.bank()) else {
-        return bytemuck::cast(Judgement::new(
-            cx.rule_counter(rule, Verdict::drop(Reason::NewSource)),
-            Flags::NONE,
-        ));
+    let Some(account) =
+        cx.bank().map(|bank| Account::new(cx, bank, cx.limit(Level::Network), record))
+    else {
+        return 0;
     };
-    let (account, mut index) = (Account::new(cx, bank, limit, record), EntryIndex::NONE);
-    let (counter, is_leased) = visit(
-        account,
-        cx.rule_counter(rule, Verdict::drop(Reason::Network)),
-        (probe.tag, cache::entry(probe.found), admit::is_busy(cx, record)),
-        #[inline(always)]
-        || {
-            index = fill::claim(cx, probe, &limit.key);
-            cache::entry(index)
-        },
-    );
+    let (index, refused) =
+        (bytemuck::cast(index), cx.rule_counter(rule, Verdict::drop(Reason::Network)));
+    let (counter, is_leased) = visit(account, refused, cache::entry(index), bytemuck::cast(tag));
     if record.passed.get() >= account.packets.burst() {
         record.has_spent_burst.update(1);
     }
-    admit::note_visit(cx, rule, limit, record);
     bytemuck::cast(if is_leased {
         Judgement::by(index)
     } else {
@@ -137,21 +145,15 @@ pub extern "C" fn refund_network(cx: &Context) -> u32 {
 
 #[inline(always)]
 fn total(cx: &Context, rule: &Rule, is_latecomer: bool) -> Option<CounterId> {
-    let entries =
-        TOTAL_CACHE.get(cx.cpu * u32::from(RuleSlot::COUNT) + u32::from(rule.id.slot().0))?;
-    let (entry, tag) = (element(&entries.0, is_latecomer), total_tag(cx));
-    Some(if unlikely(!entry.matches(tag) || !entry.decides(tag, cx.packet.len)) {
-        CounterId::from_bits(visit_total(cx, rule, entry, is_latecomer.into()))
+    let (tag, entry) =
+        cache::total(rule.id.slot(), is_latecomer, cx.generation, (cx.cpu, cx.clock.tick()))?;
+    Some(if unlikely(!entry.is_live(tag) || !entry.decides(cx.packet.len)) {
+        CounterId::from_bits(visit_total(cx, rule, entry, bytemuck::cast(tag), is_latecomer.into()))
     } else if entry.is_lease() {
         entry.pass(cx.packet.len)
     } else {
         entry.counter.get()
     })
-}
-
-#[inline(always)]
-fn total_tag(cx: &Context) -> Tag {
-    Tag::new(1, cx.generation.changes(), cx.clock.tick())
 }
 
 /// During a surge, half of the burst is kept for the sources that were there before it.
@@ -161,6 +163,7 @@ pub extern "C" fn visit_total(
     cx: &Context,
     rule: &Rule,
     entry: &CacheEntry,
+    tag: u64,
     is_latecomer: u32,
 ) -> u32 {
     let (Some(cx), Some(rule), Some(entry)) = (checked(cx), checked(rule), checked(entry)) else {
@@ -184,12 +187,12 @@ pub extern "C" fn visit_total(
         gives_way: gives_way.into(),
         ..Limit::new(SourceKey::zeroed(), phase.meters.total)
     };
-    let tag = total_tag(cx);
+    let tag = bytemuck::cast(tag);
     let (counter, is_leased) = visit(
         Account::new(cx, bank, cx.set_limit(Level::Total, limit), &state.total),
         cx.rule_counter(rule, Verdict::drop(Reason::Total)),
-        (tag, entry.matches(tag).then_some(entry), true),
-        || Some(entry),
+        Some(entry),
+        tag,
     );
     if is_leased {
         entry.pass(cx.packet.len);
@@ -208,37 +211,37 @@ fn note_calm(state: &RuleState, now: CoarseMoment) {
     }
 }
 
-/// `found` is the record's entry, and `claim` makes one. `refused` is where a refusal is counted.
-/// Also tells whether the entry now has a lease, from which the packet is still to be charged.
+/// `refused` is where a refusal is counted. Also tells whether the entry now has a lease, from which
+/// the packet is still to be charged.
 #[inline(always)]
-fn visit<'a>(
+fn visit(
     account: Account,
     refused: CounterId,
-    (tag, found, is_busy): (Tag, Option<&CacheEntry>, bool),
-    mut claim: impl FnMut() -> Option<&'a CacheEntry>,
+    entry: Option<&CacheEntry>,
+    tag: Tag,
 ) -> (CounterId, bool) {
-    let passed = refused.as_passed();
+    let (passed, mut was_refused) = (refused.as_passed(), false);
     if !account.restart_if_changed() {
         return (passed, false);
     }
-    let was_refused = found.is_some_and(CacheEntry::is_refusal);
-    if let Some(entry) = found {
-        account.take_back(entry);
-    }
-    if is_busy
-        && !was_refused
-        && account.may_lease()
-        && let Some(entry) = claim()
-        && let Some(lease) = account.lease(passed, Flags::NONE)
-    {
-        entry.fill(tag, lease);
-        return (passed, true);
+    if let Some(entry) = entry {
+        if entry.matches(tag) {
+            was_refused = entry.is_refusal();
+            account.take_back(entry);
+        }
+        if !was_refused
+            && account.may_lease()
+            && let Some(lease) = account.lease(passed, Flags::NONE)
+        {
+            entry.fill(tag, lease);
+            return (passed, true);
+        }
     }
     let Err(refusal) = account.take_packet() else {
         account.record.passed.add(1);
         return (passed, false);
     };
-    if let Some(entry) = claim() {
+    if let Some(entry) = entry {
         entry.fill(tag, account.cached(refusal, refused, Flags::NONE, was_refused));
     }
     (refused, false)

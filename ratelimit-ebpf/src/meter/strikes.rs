@@ -115,7 +115,8 @@ pub extern "C" fn restrict_refusal(
     let strikes_left = window.tokens(&record.strikes, now).saturating_sub(1);
     let verdict: CachedVerdict = bytemuck::cast(verdict);
     bytemuck::cast(CachedVerdict {
-        ticks: verdict.ticks.min(ticks_in(time_left)),
+        // Drops in the tick in which the window ends count for that window.
+        ticks: verdict.ticks.min(ticks_in(time_left) + u16::from(time_left != 0)),
         packets: strikes_left.min(window.0.burst() / CACHED_SHARE).min(u8::MAX.into()) as u8,
         flags: verdict.flags.with(Flags::STRIKES),
         ..verdict

@@ -18,7 +18,6 @@ use ratelimit_common::{
 use super::{
     Bytes, Headers, IpHeader, Service, big_endian, ether,
     ip::{GRE, IPV4_IN_IP, IPV6_IN_IP},
-    ip_len,
 };
 use crate::maps::setting;
 
@@ -33,6 +32,7 @@ pub trait Visitor {
 pub struct Plain<Ip: 'static> {
     start: &'static Start<Ip>,
     cursor: Cursor,
+    sender: Address,
 }
 
 #[repr(C)]
@@ -80,10 +80,7 @@ impl<Ip: IpHeader> Plain<Ip> {
     #[inline(always)]
     fn at(cursor: Cursor) -> Option<Self> {
         let start = cursor.peek::<Start<Ip>>()?;
-        // The rest of a TCP header may be in the next buffer.
-        let is_whole = likely(cursor.skipping(size_of::<Ip>() + 12).peek::<[u8; 2]>().is_some())
-            || start.ip.protocol() != Transport::TCP;
-        likely(start.ip.is_plain() && is_whole).then_some(Self { start, cursor })
+        likely(start.ip.is_plain()).then(|| Self { start, cursor, sender: start.ip.source() })
     }
 
     /// Whether it may be tunnelled or translated under this policy, which only `any` finds out.
@@ -96,14 +93,30 @@ impl<Ip: IpHeader> Plain<Ip> {
 
     #[inline(always)]
     pub fn len(&self, ctx: &XdpContext) -> u32 {
-        /// No driver splits a shorter frame just where its IP header claims to end.
-        const SURELY_ONE_BUFFER: u32 = 1024;
+        /// Drivers fill a first buffer at least this far before they start a second.
+        const SURELY_ONE_BUFFER: u32 = 1500;
         let (claimed, readable) = (self.start.ip.claimed_len(), self.cursor.remaining());
-        if likely(claimed == readable) && likely(readable < SURELY_ONE_BUFFER) {
+        if likely(claimed == readable) && likely(readable <= SURELY_ONE_BUFFER) {
             return claimed;
         }
-        let offset = Cursor { at: ctx.data(), end: ctx.data_end() }.remaining() - readable;
-        ip_len(ctx, offset, claimed)
+        super::ip_len(
+            ctx,
+            Cursor { at: ctx.data(), end: ctx.data_end() }.remaining() - readable,
+            claimed,
+        )
+    }
+
+    #[inline(always)]
+    pub fn protocol(&self) -> u8 {
+        self.start.ip.protocol()
+    }
+
+    /// Cheaper than [`Headers::service`], but true for some packets that are none.
+    #[inline(always)]
+    pub fn may_be_syn_ack(&self) -> bool {
+        self.protocol() == Transport::TCP
+            && Service::tcp_flags(self.cursor, size_of::<Ip>() as u32)
+                .is_none_or(|flags| flags == Service::SYN_ACK)
     }
 
     /// Cheaper than [`Headers::service`], but arbitrary if the packet has no ports.
@@ -121,7 +134,7 @@ impl<Ip: IpHeader> Headers for Plain<Ip> {
 
     #[inline(always)]
     fn sender(&self) -> Address {
-        self.start.ip.source()
+        self.sender
     }
 
     #[inline(always)]

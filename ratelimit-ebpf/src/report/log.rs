@@ -14,6 +14,7 @@ use ratelimit_common::{
 };
 
 use crate::{
+    clock,
     context::{self, Context},
     maps::{self, CALLEES, NAMES},
 };
@@ -44,7 +45,7 @@ pub fn finish(ctx: &XdpContext, cx: &Context, action: u32) -> u32 {
 
 #[xdp(frags)]
 pub fn ratelimit_log(_: XdpContext) -> u32 {
-    let Some(cx) = context::of_cpu(maps::cpu()) else { return xdp_action::XDP_PASS };
+    let Some(cx) = context::of_cpu(clock::cpu_and_tick().0) else { return xdp_action::XDP_PASS };
     write(&cx.log.source.get());
     cx.log.action.get()
 }

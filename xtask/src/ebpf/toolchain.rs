@@ -18,7 +18,7 @@ const LINKER_FEATURE: &str = "llvm-22";
 
 pub const TARGET: &str = "bpfel-unknown-none";
 const TARGET_DIR: &str = "target/ebpf";
-const RUSTFLAGS: [&str; 4] = [
+const RUSTFLAGS: [&str; 5] = [
     // aya-ebpf wants an architecture for register layouts, which XDP never reads.
     "--cfg=bpf_target_arch=\"x86_64\"",
     // Compare-and-swap and 32-bit jumps.
@@ -26,6 +26,8 @@ const RUSTFLAGS: [&str; 4] = [
     // BTF is derived from debug information.
     "-Cdebuginfo=2",
     "-Clink-arg=--btf",
+    // Otherwise clearing a few fields becomes a call that clears one byte at a time.
+    "-Clink-arg=--disable-expand-memcpy-in-order",
 ];
 
 pub struct Toolchain<'a> {

@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Meter;
 use crate::{
+    opaque::opaque,
     shared::Word,
     time::{Moment, SECOND},
 };
@@ -87,7 +88,7 @@ impl LeasePeriod {
 pub struct Leases(Word);
 
 /// Leases are only an optimisation, so a CPU that keeps losing the race does without.
-const TRIES: usize = 3;
+const TRIES: u64 = 3;
 
 impl Leases {
     #[inline(always)]
@@ -111,7 +112,7 @@ impl Leases {
     /// been written off: only then may its unused tokens be refunded.
     #[inline(always)]
     pub fn leave(&self, expiry: u16) -> Option<LeasePeriod> {
-        for _ in 0..TRIES {
+        for _ in 0..opaque(TRIES) {
             let seen = self.period();
             if seen.holders() == 0 || seen.expiry() != expiry {
                 break;

@@ -74,12 +74,6 @@ impl Tag {
         // The shift drops the bits of the hash that have chosen the set.
         Self((hash.wrapping_add(changes) << 16).wrapping_add(tick.0))
     }
-
-    /// The tag of the same packets' entry for a dry rule.
-    #[inline(always)]
-    pub fn for_dry_rule(self) -> Self {
-        Self(self.0.wrapping_add(0x9e37_79b9_7f4a << 16))
-    }
 }
 
 #[repr(C)]
@@ -172,14 +166,33 @@ impl CacheEntry {
             || self.expiry().wrapping_sub(now.0 as u16).wrapping_add(second) > 2 * second + 2
     }
 
-    /// For an entry that matches: whether it gives the verdict for a packet of `len` bytes now.
+    /// Whether it is for these packets under this policy, and has not expired.
     #[inline(always)]
-    pub fn decides(&self, tag: Tag, len: u32) -> bool {
-        let fits = len <= self.bytes.get().into();
-        self.ticks_left(tag) as i64 > 0
-            && fits == self.is_lease()
-            && self.packets.get() != 0
-            && self.drops.get() != u16::MAX
+    pub fn is_live(&self, tag: Tag) -> bool {
+        self.ticks_left(tag).wrapping_sub(1) < Self::LONGEST_LIFE - 1
+    }
+
+    /// For a live entry: whether it gives the verdict for a packet of `len` bytes.
+    #[inline(always)]
+    pub fn decides(&self, len: u32) -> bool {
+        // A lease counts the drops of the shared limits.
+        if self.is_lease() {
+            self.can_pass(len) && self.drops.get() != u16::MAX
+        } else {
+            self.can_drop(len)
+        }
+    }
+
+    /// For a live lease.
+    #[inline(always)]
+    pub fn can_pass(&self, len: u32) -> bool {
+        self.packets.get() != 0 && len <= self.bytes.get().into()
+    }
+
+    /// For a live refusal.
+    #[inline(always)]
+    pub fn can_drop(&self, len: u32) -> bool {
+        self.packets.get() != 0 && len > self.bytes.get().into() && self.drops.get() != u16::MAX
     }
 
     #[inline(always)]
@@ -191,6 +204,12 @@ impl CacheEntry {
     #[inline(always)]
     pub fn is_refusal(&self) -> bool {
         !self.is_lease() && (self.packets.get() != 0 || self.drops.get() != 0)
+    }
+
+    /// Gives a packet the verdict of an entry that [decides](Self::decides).
+    #[inline(always)]
+    pub fn decide(&self, len: u32) -> CounterId {
+        if self.is_lease() { self.pass(len) } else { self.count_drop() }
     }
 
     /// Uses the lease for a packet, and returns where that is counted.
@@ -208,6 +227,13 @@ impl CacheEntry {
             self.packets.set(self.packets.get().wrapping_sub(1));
         }
         self.counter.get()
+    }
+
+    /// For a drop by a later limit, whose outcome is `counter`.
+    #[inline(always)]
+    pub fn count_drop_as(&self, counter: CounterId) -> CounterId {
+        self.counter.set(counter);
+        self.count_drop()
     }
 
     /// Packets that the record has counted as passed in advance, and that have not come.
@@ -286,14 +312,36 @@ impl EntryIndex {
 /// Where some packets' entry is, or would go.
 #[repr(C)]
 #[derive(Clone, Copy)]
+pub struct Place {
+    pub tag: Tag,
+    pub set: u32,
+}
+
+impl Place {
+    /// For a packet whose verdict must be neither taken from the cache nor put in it.
+    pub const NONE: Self = Self { tag: Tag(0), set: u32::MAX };
+
+    /// Moves the tag on to `now`, which may be a few ticks after it was made.
+    #[inline(always)]
+    pub fn at(self, now: Tick) -> Self {
+        let late_by = (now.0 as u16).wrapping_sub(self.tag.0 as u16);
+        Self { tag: Tag(self.tag.0.wrapping_add(late_by.into())), ..self }
+    }
+
+    /// That of the same packets' entry for a dry rule. It is in the same set, so that it costs no
+    /// further wait for memory.
+    #[inline(always)]
+    pub fn for_dry_rule(self) -> Self {
+        Self { tag: Tag(self.tag.0.wrapping_add(0x9e37_79b9_7f4a << 16)), ..self }
+    }
+}
+
+/// A [`Place`] that has been looked at.
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Probe {
     pub tag: Tag,
     pub set: u32,
     /// The entry that matches the tag. It may have expired.
     pub found: EntryIndex,
-}
-
-impl Probe {
-    /// For a packet whose verdict must be neither taken from the cache nor put in it.
-    pub const BYPASS: Self = Self { tag: Tag(0), set: u32::MAX, found: EntryIndex::NONE };
 }

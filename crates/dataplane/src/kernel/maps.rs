@@ -29,7 +29,7 @@ use super::{
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/ratelimit.o");
 
 /// The maps that the programs of all interfaces share.
-const SHARED: [&str; 17] = [
+const SHARED: [&str; 18] = [
     "CONTROL",
     "TABLES",
     "NAMES",
@@ -44,6 +44,7 @@ const SHARED: [&str; 17] = [
     "CACHE_KEYS",
     "TOTAL_CACHE",
     "CONTEXTS",
+    "CLASSES",
     "EVENTS",
     "TAP",
     "TEST_INPUTS",

@@ -62,7 +62,7 @@ impl Sizes {
     }
 
     /// The number of elements in each map for which the XDP object does not fix it.
-    pub fn of_maps(self) -> [(&'static str, u32); 11] {
+    pub fn of_maps(self) -> [(&'static str, u32); 12] {
         let cpus = self.machine.possible_cpus;
         [
             ("RECORDS", self.table().slots()),
@@ -74,6 +74,7 @@ impl Sizes {
             ("CACHE_KEYS", self.cache().sets(cpus)),
             ("TOTAL_CACHE", cpus * u32::from(RuleSlot::COUNT)),
             ("CONTEXTS", cpus),
+            ("CLASSES", cpus),
             ("COUNTERS", cpus * CounterId::PER_CPU),
             ("TEST_INPUTS", if self.simulated { 1 + TestInput::BATCH } else { 1 }),
         ]

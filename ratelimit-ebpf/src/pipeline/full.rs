@@ -1,0 +1,200 @@
+//! Every packet that the fast path has left undecided. It gets a [`Context`], and goes through all
+//! stages that its cache entries cannot stand in for.
+
+use core::intrinsics::{likely, unlikely};
+
+use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
+use bytemuck::Zeroable;
+use ratelimit_common::{
+    opaque::checked_mut,
+    outcome::{CounterId, Reason, Verdict},
+    policy::{Action, EffectiveLimit, Generation, MeterId, Rule, RuleId, RuleSlot},
+    state::{Flags, Place, SourceKey},
+};
+
+use super::conclude::{conclude, with_dry_rule};
+use crate::{
+    cache::{self, fill},
+    classify::{self, Class},
+    clock,
+    context::{self, Context},
+    flows, maps,
+    meter::{Judgement, shared, source},
+    parse::{
+        self, IpHeader, Packet, Parsed,
+        plain::{self, Plain, Visitor},
+    },
+    report::{log, tap},
+};
+
+#[inline(always)]
+pub fn filter(ctx: &XdpContext) -> Option<u32> {
+    let (cpu, tick) = clock::cpu_and_tick();
+    let cx = context::of_cpu(cpu)?;
+    cx.cpu = cpu;
+    // The tag's time must be the context's.
+    cx.place = cx.place.at(tick);
+    cx.clock.start_packet(tick);
+    let is_parsed = cx.place.set != Place::NONE.set && plain::visit(ctx, Fill(ctx, &mut cx.packet));
+    let mut counter = if likely(is_parsed) { TO_JUDGE } else { parse_any_frame(ctx.ctx, cx) };
+    if likely(counter == TO_JUDGE) {
+        counter = judge(ctx.ctx, cx)?.bits();
+    }
+    let counter = CounterId::from_bits(counter);
+    if unlikely(cx.generation.has(Generation::TAP)) {
+        tap::offer(ctx.ctx, counter, &cx.packet);
+    }
+    Some(log::finish(ctx, cx, conclude(cx.cpu, counter, cx.packet.len)))
+}
+
+struct Fill<'a>(&'a XdpContext, &'a mut Packet);
+
+impl Visitor for Fill<'_> {
+    type Output = bool;
+
+    #[inline(always)]
+    fn plain(self, plain: Plain<impl IpHeader>) -> bool {
+        self.1.set(&plain, plain.len(self.0));
+        // The rest of its header may be in the next buffer.
+        likely(!self.1.service.transport.hides_ports())
+    }
+
+    #[inline(always)]
+    fn other(self) -> bool {
+        false
+    }
+}
+
+/// What [`parse_any_frame`] returns in place of a counter when it has filled the context.
+const TO_JUDGE: u32 = u32::MAX;
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn parse_any_frame(ctx: *mut xdp_md, cx: &mut Context) -> u32 {
+    let (Some(cx), Some(control)) = (checked_mut(cx), maps::control()) else { return 0 };
+    let (generation, cpu, tick) = (control.generation.get(), cx.cpu, cx.clock.tick());
+    cx.generation = generation;
+    match parse::parse(&XdpContext::new(ctx), &mut cx.packet, generation, control.bank(generation))
+    {
+        Parsed::Ip => {}
+        Parsed::Exempt => return CounterId::passed(RuleSlot::NONE).bits(),
+        Parsed::Malformed => return cx.counter(Verdict::drop(Reason::Malformed)).bits(),
+    }
+    let changes = control.changes.of(cx.packet.family, cx.packet.source);
+    // The count must not be newer than the policy.
+    cx.place = match control.generation.get() == generation {
+        true => cache::place_of_packet(&cx.packet, control, (changes, generation), (cpu, tick)),
+        false => Place::NONE,
+    };
+    TO_JUDGE
+}
+
+/// Which of a packet's two rules is asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Enforcing,
+    Dry,
+}
+
+#[inline(always)]
+fn judge(ctx: *mut xdp_md, cx: &Context) -> Option<CounterId> {
+    // The cache cannot tell a DHCP answer from its source's other packets.
+    let place =
+        || if unlikely(cx.packet.service.is_dhcp_answer()) { Place::NONE } else { cx.place };
+    let Judgement { mut counter, flags, .. } = by_rule(ctx, cx, place(), Role::Enforcing)?;
+    if unlikely(flags.has(Flags::DRY_RULE)) {
+        let dry = by_rule(ctx, cx, place().for_dry_rule(), Role::Dry)?;
+        counter = with_dry_rule(cx.cpu, counter, dry.counter, cx.packet.len);
+    }
+    if unlikely(cx.packet.service.is_syn_ack != 0) && !counter.is_dropped() {
+        flows::learn_peer(ctx, cx);
+    }
+    Some(counter)
+}
+
+/// Asks the cache or else the policy, and then the shared limits.
+#[inline(always)]
+fn by_rule(ctx: *mut xdp_md, cx: &Context, place: Place, role: Role) -> Option<Judgement> {
+    let probe = cache::probe(place);
+    cx.probe.set(probe);
+    let mut judgement = Judgement::by(probe.found);
+    let found = cache::entry(probe.found);
+    if !found.is_some_and(|entry| entry.is_live(probe.tag) && entry.decides(cx.packet.len)) {
+        // A ban would have made the entry of a limited source outdated.
+        let was_limited = found.is_some_and(|entry| entry.flags.get().has(Flags::RECORD));
+        let class = classify::classify(cx, role == Role::Enforcing && !was_limited)?;
+        judgement = by_policy(ctx, cx, class, role)
+            .unwrap_or(Judgement::new(CounterId::zeroed(), Flags::NONE));
+    }
+    let entry = cache::entry(judgement.entry);
+    if let Some(entry) = entry {
+        judgement = Judgement::new(entry.counter.get(), entry.flags.get());
+        if entry.is_lease() {
+            judgement.counter = judgement.counter.as_passed();
+        }
+    }
+    let (mut counter, meets_shared_limits) =
+        (judgement.counter, judgement.flags.has(Flags::SHARED_LIMITS));
+    if meets_shared_limits {
+        counter = shared::charge(cx, counter.rule(), judgement.flags);
+    }
+    // A verdict of the policy has already been through this.
+    let is_new_drop = counter.is_drop() && (entry.is_some() || meets_shared_limits);
+    let is_spared = is_new_drop && flows::is_reply_in_flood(ctx, cx) && !counter.is_final();
+    judgement.counter = if is_spared { counter.as_passed() } else { counter };
+    match entry {
+        None if is_new_drop => _ = source::refund_source(cx, judgement.counter.bits()),
+        // Making room for the network's entry can have evicted this one.
+        Some(entry) if !is_spared && likely(entry.matches(cx.probe().tag)) => {
+            _ = if is_new_drop { entry.count_drop_as(counter) } else { entry.pass(cx.packet.len) };
+        }
+        _ => {}
+    }
+    Some(judgement)
+}
+
+#[inline(always)]
+fn by_policy(ctx: *mut xdp_md, cx: &Context, class: &Class, role: Role) -> Option<Judgement> {
+    let (bank, probe) = (cx.bank()?, cx.probe());
+    let (first, mut links) = (class.first_rule(bank), Flags::NONE);
+    let (counter, owner, prefix, until);
+    if let Some(verdict) = class.final_verdict() {
+        if role == Role::Dry {
+            return None;
+        }
+        (counter, owner, prefix, until) =
+            (cx.counter(verdict), RuleId::NONE, class.prefix, class.until);
+    } else {
+        let mut rule = first;
+        if unlikely(first.dry_run != 0) && role == Role::Enforcing {
+            (rule, links) = (class.enforcing_rule(bank), Flags::DRY_RULE);
+        }
+        let limit = class.effective_limit(cx, bank, rule);
+        // Where `default` is dry too, no rule enforces.
+        let judges = role == Role::Dry || rule.dry_run == 0;
+        let reason = classify::reason_to_drop(cx, rule).filter(|_| judges);
+        if likely(judges && reason.is_none() && is_limiting(rule, &limit)) {
+            return Some(source::visit(ctx, (cx, bank), probe, (rule, &limit), links));
+        }
+        counter = cx.rule_counter(rule, reason.map_or(Verdict::PASS, Verdict::drop));
+        (owner, prefix, until) = (rule.id, limit.prefix, limit.until);
+    }
+
+    if !counter.is_drop() {
+        fill::pass(cx, probe, counter, until, links);
+    } else if !counter.is_final() && flows::is_reply(ctx, cx) {
+        return Some(Judgement::new(counter.as_passed(), links));
+    } else {
+        let key = SourceKey::new(owner, cx.packet.family, cx.packet.source, prefix);
+        fill::drop(cx, probe, &key, counter, until, links);
+    }
+    Some(Judgement::new(counter, links))
+}
+
+#[inline(always)]
+fn is_limiting(rule: &Rule, limit: &EffectiveLimit) -> bool {
+    let meters = limit.meters;
+    rule.action == Action::LIMIT
+        && MeterId(meters.packets.0 | meters.bytes.0 | meters.total.0 | rule.network.0)
+            != MeterId::NONE
+}
