@@ -161,7 +161,7 @@ impl Testbed {
         self.server.run(|| program.test_run(frame, repeat)).unwrap()
     }
 
-    fn program(&self) -> Option<Program> {
+    pub fn program(&self) -> Option<Program> {
         Program::attached(&self.server, self.wire.interface()).unwrap()
     }
 }

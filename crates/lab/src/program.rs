@@ -44,7 +44,18 @@ impl Program {
     /// Runs the program `repeat` times on `frame` with `BPF_PROG_TEST_RUN`, and returns the last
     /// verdict. Call it inside [`Host::run`] for the program to find that host's sockets.
     pub fn test_run(&self, frame: &[u8], repeat: u32) -> Result<Verdict> {
-        let options = TestRunOptions { data_in: Some(frame), repeat, ..TestRunOptions::new() };
+        self.run(TestRunOptions { data_in: Some(frame), repeat, ..TestRunOptions::new() })
+    }
+
+    /// Puts only the first `linear` bytes in the frame's first buffer. Needs Linux 6.18.
+    pub fn test_run_split(&self, frame: &[u8], linear: u32) -> Result<Verdict> {
+        // Of `xdp_md`: `data` and `data_end`, and then four fields that may be zero.
+        let context = [0, linear, 0, 0, 0, 0].map(u32::to_ne_bytes);
+        let (data_in, ctx_in) = (Some(frame), Some(context.as_flattened()));
+        self.run(TestRunOptions { data_in, ctx_in, ..TestRunOptions::new() })
+    }
+
+    fn run(&self, options: TestRunOptions) -> Result<Verdict> {
         match self.0.test_run(options)?.return_value {
             1 => Ok(Verdict::Drop),
             2 => Ok(Verdict::Pass),

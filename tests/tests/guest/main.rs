@@ -24,3 +24,21 @@ fn limits_hold_with_cpus(online: &str, possible: &str) {
     let _daemon = bed.start(LIMIT);
     assert_eq!(SOURCES.map(|source| bed.passes(&bed.udp(source), 12)), [5, 5]);
 }
+
+/// Bans as many sources as there is room for. Each CPU bans one first, and so takes a batch of the
+/// LRU map's free elements that it never uses.
+fn bans_keep_their_room(cpus: usize) {
+    const ROOM: usize = 16_384;
+    let bed = ratelimit_tests::Testbed::new();
+    let _daemon = bed.start_with_config(
+        "[default]\nrate = '1/day'\nban = { after = 1, within = '1s', for = '1d' }",
+    );
+    let program = bed.program().unwrap();
+    let ban = |number: usize| {
+        let frame = bed.udp(&format!("100.64.{}.{}", number / 256, number % 256)).frame().unwrap();
+        assert_eq!(program.test_run(&frame, 2).unwrap(), ratelimit_tests::Verdict::Drop);
+    };
+    ratelimit_tests::on_cpus(cpus, ban);
+    ratelimit_tests::on_cpus(1, |_| (cpus..ROOM).for_each(ban));
+    assert_eq!(bed.json("status")["table"]["bans"], ROOM);
+}

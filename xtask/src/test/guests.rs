@@ -17,6 +17,7 @@ const KERNEL_TESTS: &str = "kernel";
 /// How the names start of the `kernel` tests whose result can differ between kernels. The others
 /// test the daemon and the commands, and run in a guest only with `--long` or a filter.
 const KERNEL_DEPENDENT: &[&str] = &[
+    "buffers::",
     "bytecode::",
     "capture::",
     "commands::cpus::",

@@ -26,10 +26,10 @@ use super::{
     table::Table,
 };
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/ratelimit.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/ratelimit.o");
 
 /// The maps that the programs of all interfaces share.
-const SHARED: [&str; 18] = [
+pub const SHARED: [&str; 18] = [
     "CONTROL",
     "TABLES",
     "NAMES",

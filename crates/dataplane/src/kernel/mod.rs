@@ -5,6 +5,8 @@ mod counters;
 mod events;
 mod explain;
 mod filter;
+#[cfg(test)]
+mod layout_tests;
 mod mapped;
 mod maps;
 mod migrate;
@@ -30,7 +32,6 @@ pub use self::{
     events::{Event, Events, Flood},
     explain::{Explanation, RuleView, Tokens},
     filter::Filter,
-    pins::LAYOUT,
     program::{Framing, Program},
     publish::Prepared,
     scan::{Scan, ScanRow, SourceRow},

@@ -153,3 +153,18 @@ fn explain_names_the_override_that_the_filter_applies() {
         assert_eq!(volleys(&bed, [source]), [passes], "{source}");
     }
 }
+
+#[test]
+fn status_says_when_the_table_is_full_of_offenders() {
+    let bed = Testbed::new();
+    let _daemon = bed.start_with_config(
+        "max_sources = 1024\nnew_sources = 'unlimited'\ndefault.rate = '1/hour'",
+    );
+    assert_eq!(bed.json("status")["warnings"], serde_json::json!([]));
+    let template = bed.udp("100.64.0.0").frame().unwrap();
+    let frames =
+        (0..52_000u16).map(|host| [&template[..28], &host.to_be_bytes(), &template[30..]].concat());
+    let verdicts = bed.verdicts(&Vec::from_iter(frames));
+    assert_eq!(verdicts.iter().filter(|it| **it == ratelimit_tests::Verdict::Pass).count(), 51_200);
+    assert!(bed.ok("status").contains("so rule default refuses new ones; raise max_sources"));
+}

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use aya::maps::MapData;
+use aya::maps::{HashMap, Map, MapData};
 use aya_obj::generated::bpf_map_type::{BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_LRU_HASH};
 use ratelimit_tests::{Daemon, Flood, Process, Signal, Sources, Testbed, eventually};
 
@@ -13,6 +13,8 @@ use super::siege::{BANNED, POLICY, Siege, served};
 
 const PINS: &str = "/sys/fs/bpf/ratelimit/default";
 const KNOWN: u32 = 500;
+/// What the first release stored for `1/hour` with a burst of 3.
+const LAYOUT_3_VERSION: u64 = 0xda136e98;
 
 /// With this budget, only who is known gets in.
 fn policy(max_sources: u32) -> String {
@@ -104,4 +106,49 @@ fn give_other_layout(folder: &Path) -> anyhow::Result<()> {
     }
     fs::remove_file(folder.join("ADMISSION"))?;
     Ok(fs::rename(folder, folder.with_file_name("maps-99-262144"))?)
+}
+
+/// The maps of the first release, written out word by word.
+#[test]
+fn layout_3_hands_over_its_bans_known_sources_and_buckets() {
+    let bed = Testbed::new();
+    let config = "new_sources = '1/hour'\ndefault = { rate = '1/hour', burst = 3 }";
+    let mut daemon = bed.start_with_config(config);
+    assert_eq!(bed.passes(&bed.udp("192.0.2.1"), 5), 3);
+    assert!(daemon.end(Signal::SIGUSR2).success());
+    let folder = working_folders(&bed).remove(0);
+
+    let plant = || {
+        // The first rule's id, or none; and a /32.
+        let key = |host: u32, rule: u32| [0, 0xcb00_7100 | host, 0, 0, rule << 12 | 32];
+        let create = |name: &str, value_size| -> anyhow::Result<Map> {
+            let shape = aya_obj::Map::new_from_params(
+                BPF_MAP_TYPE_LRU_HASH as u32,
+                20,
+                value_size,
+                4096,
+                0,
+            );
+            let map = MapData::create(shape, name, None)?;
+            map.pin(folder.join(name))?;
+            Ok(Map::LruHashMap(map))
+        };
+        fs::remove_dir_all(&folder)?;
+        fs::create_dir(&folder)?;
+        let now = ratelimit_policy::clock::now().0;
+        let (hour, version) = (3_600_000_000_000u64, LAYOUT_3_VERSION);
+        let spent = [(now + 3 * hour) << 8, 0, version, 3, 2, 0];
+        HashMap::try_from(create("SOURCES", 48)?)?.insert(key(1, 0x402), spent, 0)?;
+        HashMap::try_from(create("PROBATION", 48)?)?.insert(key(2, 0x402), [0u64; 6], 0)?;
+        HashMap::try_from(create("BANS", 16)?)?.insert(key(3, 0), [now + hour, 0x402], 0)?;
+        Ok(fs::rename(&folder, folder.with_file_name("maps-3-262144"))?)
+    };
+    bed.server.run(plant).unwrap();
+
+    let _successor = bed.start_with_config(config);
+    let passes = [1, 2, 3, 4, 5].map(|host| bed.passes(&bed.udp(&format!("203.0.113.{host}")), 5));
+    // The last two are new, and the budgets have room for one.
+    assert_eq!(passes, [0, 3, 0, 3, 0]);
+    assert_eq!(listed(&bed, "bans").len(), 1);
+    assert_eq!(bed.counters().total(), 30);
 }
