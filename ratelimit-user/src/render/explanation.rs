@@ -44,7 +44,7 @@ impl Render for ExplainedRule {
             write!(f, "\n  passed {}, dropped {}", self.passed, self.dropped)?;
             self.reason.iter().try_for_each(|reason| write!(f, " (last reason: {reason})"))?;
         }
-        f.write_str(if self.on_probation { "\n  on probation: let in during a flood" } else { "" })
+        f.write_str(if self.on_probation { "\n  on probation: not yet in the main table" } else { "" })
     }
 }
 

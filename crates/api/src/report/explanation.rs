@@ -45,7 +45,7 @@ pub struct ExplainedRule {
     pub dropped: u64,
     /// The reason for the last drop.
     pub reason: Option<String>,
-    /// The source was admitted during a flood, and its record is still in the probation table.
+    /// Its record is in the probation table: it came during a flood, or the main table had no room.
     pub on_probation: bool,
     pub dry_run: bool,
 }
