@@ -44,7 +44,11 @@ impl Render for ExplainedRule {
             write!(f, "\n  passed {}, dropped {}", self.passed, self.dropped)?;
             self.reason.iter().try_for_each(|reason| write!(f, " (last reason: {reason})"))?;
         }
-        f.write_str(if self.on_probation { "\n  on probation: not yet in the main table" } else { "" })
+        f.write_str(if self.on_probation {
+            "\n  on probation: not yet in the main table"
+        } else {
+            ""
+        })
     }
 }
 

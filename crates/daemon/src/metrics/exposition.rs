@@ -68,7 +68,11 @@ impl Snapshot {
         let gauges = [
             ("sources", "Records in the table of sources.", table.sources),
             ("max_sources", "Room in that table.", table.max_sources),
-            ("probation_sources", "Records of new sources that are not yet in the main table.", table.probation),
+            (
+                "probation_sources",
+                "Records of new sources that are not yet in the main table.",
+                table.probation,
+            ),
             ("bans", "Automatic bans in force.", table.bans),
             ("dry_run", "Whether drops are only counted.", daemon.dry_run.into()),
             ("restricting", "Whether the policy has anything that drops.", daemon.restricts.into()),

@@ -52,7 +52,7 @@ fn the_pinned_maps_are_those_of_their_layout() {
         [1024, 1 << 20].map(|sources| Sizes { sources, machine, simulated: false }.of_maps());
     assert_eq!(
         (LAYOUT, digest(SHARED, format!("{sizes:?}"))),
-        (4, 0),
+        (4, 1_203_768_841_842_206_847),
         "a pinned map has changed: raise LAYOUT, and then put both numbers here"
     );
 }
@@ -60,5 +60,8 @@ fn the_pinned_maps_are_those_of_their_layout() {
 #[test]
 fn the_maps_that_outlive_a_layout_have_not_changed() {
     let digest = digest(["NAMES", "COUNTERS", "BANS", "SLOTS"], String::new());
-    assert_eq!(digest, 1, "these need a migration, unless only a field's name has changed");
+    assert_eq!(
+        digest, 8_321_373_898_452_051_648,
+        "these need a migration, unless only a field's name has changed"
+    );
 }

@@ -138,9 +138,21 @@ fn layout_3_hands_over_its_bans_known_sources_and_buckets() {
         let now = ratelimit_policy::clock::now().0;
         let (hour, version) = (3_600_000_000_000u64, LAYOUT_3_VERSION);
         let spent = [(now + 3 * hour) << 8, 0, version, 3, 2, 0];
-        HashMap::<_, [u32; 5], [u64; 6]>::try_from(create("SOURCES", 48)?)?.insert(key(1, 0x402), spent, 0)?;
-        HashMap::<_, [u32; 5], [u64; 6]>::try_from(create("PROBATION", 48)?)?.insert(key(2, 0x402), [0u64; 6], 0)?;
-        HashMap::<_, [u32; 5], [u64; 2]>::try_from(create("BANS", 16)?)?.insert(key(3, 0), [now + hour, 0x402], 0)?;
+        HashMap::<_, [u32; 5], [u64; 6]>::try_from(create("SOURCES", 48)?)?.insert(
+            key(1, 0x402),
+            spent,
+            0,
+        )?;
+        HashMap::<_, [u32; 5], [u64; 6]>::try_from(create("PROBATION", 48)?)?.insert(
+            key(2, 0x402),
+            [0u64; 6],
+            0,
+        )?;
+        HashMap::<_, [u32; 5], [u64; 2]>::try_from(create("BANS", 16)?)?.insert(
+            key(3, 0),
+            [now + hour, 0x402],
+            0,
+        )?;
         Ok(fs::rename(&folder, folder.with_file_name("maps-3-262144"))?)
     };
     bed.server.run(plant).unwrap();
