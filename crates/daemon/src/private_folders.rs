@@ -13,7 +13,7 @@ use tracing::warn;
 
 const PRIVATE: u32 = 0o700;
 
-/// Makes private the folders that `instance` has, and all that this process creates from now on.
+/// Sets the existing folders of `instance` to mode 0700, and this process's umask to 077.
 pub fn enforce(instance: &Instance) {
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
     let state = [

@@ -28,7 +28,7 @@ pub struct ReorderBuffer<T> {
     released: Moment,
     in_order: VecDeque<(Moment, T)>,
     late: BTreeMap<(Moment, u64), T>,
-    /// Timestamps that were earlier than one before them.
+    /// How many timestamps were earlier than one before them.
     pub steps_back: u64,
 }
 

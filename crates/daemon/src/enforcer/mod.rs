@@ -23,7 +23,7 @@ use ratelimit_policy::{
 use self::overflow::Overflow;
 pub use self::storage::Storage;
 
-/// Owns the filter and the inputs of its policy, and keeps the two the same.
+/// Owns the filter and the inputs of its policy. The filter always enforces exactly those inputs.
 pub struct Enforcer {
     pub filter: Filter,
     pub attachments: Attachments,
@@ -170,7 +170,7 @@ impl Enforcer {
 }
 
 impl OwnedInputs {
-    /// Also returns [`Committed::replaced`].
+    /// These inputs with `change` applied, and the lines for [`Committed::replaced`].
     fn with(&self, change: &Change) -> (Self, Vec<String>) {
         let (mut next, mut replaced, now) = (self.clone(), Vec::new(), clock::now());
         next.host = change.host.clone().unwrap_or(next.host);

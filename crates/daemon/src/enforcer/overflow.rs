@@ -58,7 +58,7 @@ impl Overflow {
         Ok(Self { fleet, local, left_out, cause: format!("{cause:#}") })
     }
 
-    /// Leaves the same limits out of `all`, except `needed`.
+    /// Reuses this result for the new inputs `all`, without a search. `needed` is put back in.
     pub fn carry_over(&self, all: Inputs, needed: Option<&LimitId>, now: Moment) -> Self {
         let left_out =
             self.left_out.iter().filter(|&limit| Some(limit) != needed).cloned().collect();

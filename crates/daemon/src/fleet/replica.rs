@@ -83,7 +83,8 @@ impl Replica {
     /// Call after merging the end of the log. Returns the keys of the records that the server has
     /// lost, and does so again until [`Replica::restored`] is called.
     pub fn caught_up(&mut self, server_millis: u64, horizon: u64, now: Moment) -> Vec<Key> {
-        // Then a record that the server lacks may have been removed rather than lost.
+        // If the server has forgotten removals that this host never saw, a record that the server
+        // lacks may have been removed rather than lost.
         let offline_too_long = self.sync.caught_up_at < horizon;
         for key in mem::take(&mut self.unconfirmed) {
             if !offline_too_long && self.records.get(&key).is_some_and(|it| now < it.kept_until) {

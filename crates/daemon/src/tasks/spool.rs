@@ -29,7 +29,7 @@ use crate::{
 
 const INCOMING: &str = "commands";
 const TAKEN: &str = "taken";
-/// Of one batch. The rest is only counted.
+/// How many lines of one batch are logged one by one.
 const LOGGED_LINES: usize = 20;
 const RETRY: Duration = Duration::from_secs(5);
 

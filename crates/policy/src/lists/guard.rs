@@ -29,7 +29,7 @@ impl Guard {
         if let Some(why) = self.0.objection(range) {
             return Some(whole(why));
         }
-        // A host that has no address yet, as at boot, must be spared this too.
+        // The check above misses 0.0.0.0/0 and ::/0 while the host has no address, as at boot.
         if range.is_whole_family() {
             return Some(whole("it covers every address".to_owned()));
         }

@@ -113,7 +113,7 @@ fn rule(base: &RuleConfig, layers: &[SettingLayer], ignored: &mut Vec<String>) -
     (rule, origin)
 }
 
-/// Applies `setting` to all the limits that `rule` has before `expiry`.
+/// Applies `setting` to `rule` from now until `expiry`, on top of any timed limits in that time.
 fn with_setting(rule: &Rule, setting: &Setting, expiry: Moment) -> Rule {
     let mut rule = rule.clone();
     if expiry == Moment::NEVER {

@@ -13,7 +13,7 @@ use crate::{clock::Clocks, files::Draft, value::printable};
 
 pub struct Store {
     path: PathBuf,
-    /// The file is unusable and could not be moved aside. It must not be overwritten.
+    /// Set if the file is unusable and has not been moved aside. It must not be overwritten.
     in_the_way: bool,
 }
 
