@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use itertools::izip;
 use ratelimit_api::control::{Guard, wrong_usage};
 use ratelimit_policy::{
     clock::{self, Moment},
@@ -19,11 +20,20 @@ use crate::{
 };
 
 pub fn set(daemon: &mut Daemon, request: &SetRequest) -> Result<SetOutcome> {
-    let must_fit = Some((Origin::CommandLine, request.target().map_err(wrong_usage)?));
+    let target = request.target().map_err(wrong_usage)?;
+    let in_force = |enforcer: &Enforcer| enforcer.inputs().limits_of(&target, clock::now());
+    let before = daemon.enforcer.has_overflow().then(|| in_force(&daemon.enforcer));
+    let must_fit = Some((Origin::CommandLine, target.clone()));
     let change = Change { must_fit, must_store: true, ..Change::default() };
     let mut outcome = commit(&mut daemon.enforcer, change, |local, inputs, now| {
         local.set(request, inputs.config, inputs.fleet, now)
     })?;
+    // The edit took all stored limits to be in force, also those that are left out.
+    if let Some(before) = before {
+        for (rule, old, new) in izip!(&mut outcome.rules, before, in_force(&daemon.enforcer)) {
+            (rule.old, rule.new) = (old, new);
+        }
+    }
     outcome.notes.extend(why_nothing_is_dropped(daemon));
     Ok(outcome)
 }

@@ -10,6 +10,7 @@ use anyhow::{Error, Result};
 use ratelimit_api::{control::Guard, paths::Instance};
 use ratelimit_dataplane::{
     attach::Attachments,
+    compile::NoRoom,
     kernel::{Filter, LoadedLists, Prepared},
 };
 use ratelimit_policy::{
@@ -141,6 +142,11 @@ impl Enforcer {
         listing
     }
 
+    /// Whether some limits may be stored but not in force.
+    pub fn has_overflow(&self) -> bool {
+        self.current.overflow.is_some()
+    }
+
     /// Names each limit that is not in force because the filter has no room for it.
     pub fn overflow(&self) -> Vec<String> {
         let overflow = self.current.overflow.as_ref();
@@ -154,8 +160,8 @@ impl Enforcer {
             self.filter.prepare_loaded(&state.inputs().policy(now), change.lists.clone())
         };
         let prepared = match compile(&next) {
-            Err(cause) if change.must_fit.is_none() => {
-                next.overflow = Some(Arc::new(Overflow::find(next.all_inputs(), &cause, now)?));
+            Err(cause) if change.must_fit.is_none() && cause.is::<NoRoom>() => {
+                next.overflow = Some(Arc::new(Overflow::find(next.all_inputs(), now)?));
                 compile(&next)?
             }
             result => result?,
@@ -184,7 +190,7 @@ impl OwnedInputs {
                 next.local = Arc::new(local);
             }
         }
-        // The search for what fits is slow, so its result is kept until there may be more room.
+        // What is left out stays so until there may be more room. So a `set` displaces nothing.
         let same_limits = || {
             next.fleet.settings(now).eq(self.fleet.settings(now))
                 && next.local.settings(now).eq(self.local.settings(now))

@@ -1,12 +1,13 @@
 //! Gives each distinct quota one meter.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
+use ipnet::IpNet;
 use ratelimit_common::{
     meter::{self, LeaseSize, Meter, Unit},
-    policy::{MAX_LIMITS, MAX_METERS, MeterId, PHASES},
+    policy::{MAX_LIMITS, MAX_METERS, MAX_OVERRIDE_CHAIN, MeterId, PHASES},
     time::SECOND,
 };
 use ratelimit_policy::{
@@ -27,6 +28,29 @@ pub enum Role {
     /// A budget or a ban's threshold.
     Internal,
 }
+
+/// Why the filter cannot take a limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoRoom {
+    Limits,
+    Chain(IpNet),
+}
+
+impl fmt::Display for NoRoom {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Limits => write!(
+                f,
+                "there are more than {MAX_LIMITS} different limits; give some overrides the same one"
+            ),
+            Self::Chain(source) => {
+                write!(f, "more than {MAX_OVERRIDE_CHAIN} overrides bear on {source}; remove some")
+            }
+        }
+    }
+}
+
+impl std::error::Error for NoRoom {}
 
 pub struct MeterTable {
     target: Target,
@@ -52,10 +76,8 @@ impl MeterTable {
             return Ok(id);
         }
         self.quotas.insert(quota);
-        ensure!(
-            self.quotas.len() <= MAX_LIMITS && self.meters.len() < MAX_METERS,
-            "there are more than {MAX_LIMITS} different limits; give some overrides the same one"
-        );
+        let fits = self.quotas.len() <= MAX_LIMITS && self.meters.len() < MAX_METERS;
+        ensure!(fits, NoRoom::Limits);
         let (unit, largest) = match role {
             Role::Bytes => (Unit::Bytes, LARGEST_PACKET as u32),
             _ => (Unit::Packets, 1),
@@ -66,6 +88,11 @@ impl MeterTable {
         self.longest_refill_times.push(meter.longest_refill_time(largest));
         self.ids.insert((quota, role), id);
         Ok(id)
+    }
+
+    /// What each meter was made for.
+    pub fn into_keys(self) -> impl Iterator<Item = (Quota, Role)> {
+        self.ids.into_keys()
     }
 
     pub fn all(&self) -> &[Meter] {

@@ -5,6 +5,7 @@ mod entries;
 mod lists;
 mod meters;
 mod overrides;
+mod room;
 mod services;
 mod table;
 
@@ -28,7 +29,8 @@ use self::meters::{MeterTable, Role, phases};
 pub use self::{
     changes::Digest,
     lists::{ListLayout, ListTables},
-    meters::per_second,
+    meters::{NoRoom, per_second},
+    room::Room,
 };
 
 /// A burst of log lines, and how many follow each second.
@@ -40,6 +42,13 @@ pub struct Target {
     pub tick: Duration,
     /// Those that are online.
     pub cpus: u32,
+}
+
+impl Target {
+    /// For output that will not run.
+    fn any() -> Self {
+        Self { tick: ratelimit_policy::clock::tick(), cpus: 1 }
+    }
 }
 
 pub struct Compiled {
@@ -66,8 +75,8 @@ pub fn compile(
     let mut meters = MeterTable::new(target);
 
     bank.positions.fill(MAX_RULES as u16 + 1);
-    for (((position, rule), &id), index) in positioned(policy).zip(ids).zip(0..) {
-        bank.rules[position] = compiled::Rule { index, ..compile_rule(rule, id, &mut meters)? };
+    for ((position, rule), &id) in positioned(policy).zip(ids) {
+        bank.rules[position] = compile_rule(rule, id, &mut meters)?;
         bank.positions[usize::from(id.slot().0)] = position as u16;
     }
     services::compile(named, &mut bank.services)?;
@@ -77,7 +86,8 @@ pub fn compile(
     let mut words = vec![0];
     let mut overrides = overrides::OverrideWriter::new(policy, &mut meters);
     bank.entries = entries::compile(policy, &mut overrides, &mut words)?;
-    for ((position, _), overridden) in positioned(policy).zip(overrides.longest_refill_times) {
+    for ((position, _), (index, overridden)) in positioned(policy).zip(overrides.finish()) {
+        bank.rules[position].index = index;
         // A lease lasts a second, and a record's times are rounded.
         let longest = &mut bank.rules[position].longest_refill_time;
         *longest = overridden.max(*longest).max(SECOND).saturating_add(SECOND / 4);
@@ -121,8 +131,7 @@ pub fn compile(
 /// Fails where [`compile`] would, and needs no kernel.
 pub fn check(policy: &Policy, lists: &Lists) -> Result<()> {
     let ids = vec![RuleId::NONE; policy.rules.len()];
-    let target = Target { tick: ratelimit_policy::clock::tick(), cpus: 1 };
-    compile(policy, &ids, &ListTables::compile(lists).layout, target).map(drop)
+    compile(policy, &ids, &ListTables::compile(lists).layout, Target::any()).map(drop)
 }
 
 /// The rules with their positions in a bank, where `default` has a fixed one.

@@ -1,11 +1,13 @@
 //! Works out what an override comes to in each rule that it applies to.
 
-use anyhow::{Result, ensure};
-use foldhash::HashMap;
-use ratelimit_common::policy::{MAX_OVERRIDE_CHAIN, MeterId, OverrideMeters, OverrideNode, PHASES};
-use ratelimit_policy::model::{Limit, Override, Policy};
+use std::{hash::Hash, ops::Range};
 
-use super::meters::{MeterTable, Role, phases};
+use anyhow::{Result, ensure};
+use foldhash::{HashMap, HashSet};
+use ratelimit_common::policy::{MAX_OVERRIDE_CHAIN, MeterId, OverrideMeters, OverrideNode, PHASES};
+use ratelimit_policy::model::{Action, Inheritance, Limit, Override, Policy};
+
+use super::meters::{MeterTable, NoRoom, Role, phases};
 
 /// The overrides that cover some addresses, the longest prefix first.
 #[derive(Clone, Copy, Default)]
@@ -14,19 +16,60 @@ pub struct Chain {
     len: usize,
 }
 
+/// Rules in which every override comes to the same, and which so share their place in it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct RuleClass<'a> {
+    limits: [Limit; PHASES],
+    /// Set if an override names the rule, which is then alone in its class.
+    name: Option<&'a str>,
+}
+
+/// What the overrides of one kind inherit from the rules that they apply in.
+struct Inherited {
+    classes: Range<usize>,
+    distinct: Vec<Limit>,
+    /// By class and phase: positions in `distinct`.
+    positions: Vec<[usize; PHASES]>,
+    /// By position in `distinct`: that of the slowest override.
+    longest_refill_times: Vec<u64>,
+}
+
 pub struct OverrideWriter<'a> {
-    policy: &'a Policy,
     meters: &'a mut MeterTable,
+    classes: Vec<RuleClass<'a>>,
+    /// By rule. One that does not limit has none.
+    class_of: Vec<Option<usize>>,
+    inherited: HashMap<(Inheritance, Option<&'a str>), Inherited>,
     /// Many sources get the same limit.
     resolved: HashMap<(Limit, Option<&'a str>), OverrideMeters>,
-    /// By rule: that of the slowest override in it.
-    pub longest_refill_times: Vec<u64>,
 }
 
 impl<'a> OverrideWriter<'a> {
     pub fn new(policy: &'a Policy, meters: &'a mut MeterTable) -> Self {
-        let longest_refill_times = vec![0; policy.rules.len()];
-        Self { policy, meters, resolved: HashMap::default(), longest_refill_times }
+        let named: HashSet<_> =
+            policy.overrides.iter().filter_map(|it| it.rule.as_deref()).collect();
+        let mut classes = Distinct::new();
+        let class_of = policy.rules.iter().map(|rule| {
+            let limits = phases(rule).map(|limits| limits.source);
+            let name = named.get(&*rule.name).copied();
+            (rule.action == Action::Limit).then(|| classes.position(RuleClass { limits, name }))
+        });
+        let (class_of, (inherited, resolved)) = (class_of.collect(), Default::default());
+        Self { meters, classes: classes.values, class_of, inherited, resolved }
+    }
+
+    /// By rule: the index under which the program finds it in an override, and the refill time of
+    /// its slowest override.
+    pub fn finish(self) -> impl Iterator<Item = (u16, u64)> + use<> {
+        let mut longest = vec![0; self.classes.len()];
+        for it in self.inherited.values() {
+            for (longest, positions) in longest[it.classes.clone()].iter_mut().zip(&it.positions) {
+                let times = positions.iter().map(|&at| it.longest_refill_times[at]);
+                *longest = times.fold(*longest, u64::max);
+            }
+        }
+        (self.class_of.into_iter())
+            .map(move |class| class.map_or((u16::MAX, 0), |it| (it as u16, longest[it])))
     }
 
     /// Puts `it` in front of the chain `beneath`.
@@ -36,11 +79,7 @@ impl<'a> OverrideWriter<'a> {
         beneath: Chain,
         words: &mut Vec<u64>,
     ) -> Result<Chain> {
-        ensure!(
-            beneath.len < MAX_OVERRIDE_CHAIN,
-            "more than {MAX_OVERRIDE_CHAIN} overrides bear on {}; remove some",
-            it.source
-        );
+        ensure!(beneath.len < MAX_OVERRIDE_CHAIN, NoRoom::Chain(it.source));
         let key = (it.limit, it.rule.as_deref());
         let meters = match self.resolved.get(&key) {
             Some(&meters) => meters,
@@ -54,26 +93,60 @@ impl<'a> OverrideWriter<'a> {
         Ok(Chain { first, len: beneath.len + 1 })
     }
 
-    /// Covers the rules from the first to the last that it applies in. Any in between that it does
-    /// not apply in have no limits, and never look for an override.
-    fn resolve(&mut self, it: &Override, words: &mut Vec<u64>) -> Result<OverrideMeters> {
-        let rules = &self.policy.rules;
-        let first = rules.iter().position(|rule| it.applies_in(rule)).unwrap_or(0);
-        let end = rules.iter().rposition(|rule| it.applies_in(rule)).map_or(0, |last| last + 1);
-        let at = words.len() as u32;
-        for (rule, longest) in rules[first..end].iter().zip(&mut self.longest_refill_times[first..])
-        {
-            let mut ids = [[MeterId::NONE; 2]; PHASES];
-            for (ids, limits) in ids.iter_mut().zip(phases(rule)).filter(|_| it.applies_in(rule)) {
-                let own = it.limit.inheriting(&limits.source);
-                *ids = [
-                    self.meters.id(own.packets(), Role::Packets)?,
-                    self.meters.id(own.bytes(), Role::Bytes)?,
-                ];
-            }
-            *longest = self.meters.longest_refill_time(ids.into_iter().flatten()).max(*longest);
-            words.extend(OverrideMeters::words(ids));
+    fn resolve(&mut self, it: &'a Override, words: &mut Vec<u64>) -> Result<OverrideMeters> {
+        let (inheritance, rule) = (it.limit.inheritance(), it.rule.as_deref());
+        let inherited = (self.inherited.entry((inheritance, rule)))
+            .or_insert_with(|| Inherited::new(&self.classes, inheritance, rule));
+        let mut ids: Vec<[MeterId; 2]> = Vec::with_capacity(inherited.distinct.len());
+        for (limit, longest) in inherited.distinct.iter().zip(&mut inherited.longest_refill_times) {
+            let own = it.limit.over(limit);
+            let pair = [
+                self.meters.id(own.packets(), Role::Packets)?,
+                self.meters.id(own.bytes(), Role::Bytes)?,
+            ];
+            *longest = self.meters.longest_refill_time(pair).max(*longest);
+            ids.push(pair);
         }
-        Ok(OverrideMeters { at, first_rule: first as u16, rules: (end - first) as u16 })
+        let at = words.len() as u32;
+        for same in inherited.positions.chunk_by(|a, b| a == b) {
+            let class = OverrideMeters::words(same[0].map(|position| ids[position]));
+            words.extend_from_slice(&class.repeat(same.len()));
+        }
+        let Range { start, end } = inherited.classes;
+        Ok(OverrideMeters { at, first_rule: start as u16, rules: (end - start) as u16 })
+    }
+}
+
+impl Inherited {
+    fn new(all: &[RuleClass], inheritance: Inheritance, rule: Option<&str>) -> Self {
+        let classes = match rule {
+            Some(_) => all.iter().position(|it| it.name == rule).map_or(0..0, |at| at..at + 1),
+            None => 0..all.len(),
+        };
+        let mut distinct = Distinct::new();
+        let positions = (all[classes.clone()].iter())
+            .map(|class| class.limits.map(|limit| distinct.position(inheritance.of(&limit))))
+            .collect();
+        let longest_refill_times = vec![0; distinct.values.len()];
+        Self { classes, distinct: distinct.values, positions, longest_refill_times }
+    }
+}
+
+/// Numbers values in the order in which they first occur.
+struct Distinct<T> {
+    values: Vec<T>,
+    positions: HashMap<T, usize>,
+}
+
+impl<T: Copy + Eq + Hash> Distinct<T> {
+    fn new() -> Self {
+        Self { values: Vec::new(), positions: HashMap::default() }
+    }
+
+    fn position(&mut self, value: T) -> usize {
+        *self.positions.entry(value).or_insert_with(|| {
+            self.values.push(value);
+            self.values.len() - 1
+        })
     }
 }

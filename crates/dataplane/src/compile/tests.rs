@@ -10,8 +10,9 @@ use ratelimit_common::{
 };
 use ratelimit_policy::{
     clock::Moment,
-    model::{Access, AddressSet, Entry, Lists, Match, Protocol},
+    model::{Access, AddressSet, Entry, Lists, Match, Override, Protocol},
 };
+use ratelimit_testing::parsed;
 
 use super::*;
 
@@ -33,20 +34,13 @@ fn rule(matches: Match) -> Rule {
 fn compiled(matches: Vec<Match>, entries: Vec<Entry>, lists: &ListTables) -> Compiled {
     let rules: Vec<_> = matches.into_iter().chain([Match::default()]).map(rule).collect();
     let ids = vec![RuleId::NONE; rules.len()];
-    let (overrides, gateways) = (Vec::new(), Vec::new());
-    let (tunnel_peers, nat64_prefixes) = Default::default();
-    let policy = Policy {
-        rules,
-        overrides,
-        entries,
-        dry_run: false,
-        own_ports: None,
-        gateways,
-        tunnel_peers,
-        nat64_prefixes,
-    };
-    let target = Target { tick: Duration::from_millis(4), cpus: 2 };
-    compile(&policy, &ids, &lists.layout, target).unwrap()
+    compile(&Policy { entries, ..policy(rules) }, &ids, &lists.layout, Target::any()).unwrap()
+}
+
+fn policy(rules: Vec<Rule>) -> Policy {
+    let (overrides, entries, gateways, tunnel_peers, nat64_prefixes) = Default::default();
+    let (dry_run, own_ports) = (false, None);
+    Policy { rules, overrides, entries, dry_run, own_ports, gateways, tunnel_peers, nat64_prefixes }
 }
 
 fn find(table: &AddressTable, words: &[u64], address: IpAddr) -> u32 {
@@ -165,4 +159,27 @@ proptest! {
             prop_assert_eq!(found, expected.collect());
         }
     }
+}
+
+fn with_overrides(rules: Vec<Rule>, overrides: Vec<Override>) -> Result<Compiled> {
+    let ids = vec![RuleId::NONE; rules.len()];
+    let lists = ListTables::compile(&Lists::default());
+    compile(&Policy { overrides, ..policy(rules) }, &ids, &lists.layout, Target::any())
+}
+
+#[test]
+fn rules_with_the_same_limit_add_nothing_to_the_size_of_overrides() {
+    let limits =
+        Limits { source: Limit { rate: Some(parsed("100")), ..Limit::default() }, total: None };
+    let overrides = Vec::from_iter((0..10_000).map(|n| Override {
+        source: IpAddr::from(u32::to_be_bytes(10 << 24 | n)).into(),
+        rule: None,
+        limit: Limit { burst: Some(parsed(&(1 + n % 8000).to_string())), ..Limit::default() },
+        until: Moment::NEVER,
+    }));
+    let [few, many] = [1, MAX_RULES].map(|count| {
+        let rules = vec![Rule { limits, ..rule(Match::default()) }; count];
+        with_overrides(rules, overrides.clone()).unwrap().words.len()
+    });
+    assert_eq!(few, many);
 }

@@ -32,6 +32,29 @@ pub struct Quota {
     pub burst: u64,
 }
 
+/// Which values an override takes from its rule. It comes to the same in all rules that agree on
+/// those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Inheritance {
+    rate: bool,
+    burst: bool,
+    bandwidth: bool,
+    bandwidth_burst: bool,
+    algorithm: bool,
+}
+
+impl Inheritance {
+    pub fn of(self, rule: &Limit) -> Limit {
+        Limit {
+            rate: rule.rate.filter(|_| self.rate),
+            burst: rule.burst.filter(|_| self.burst),
+            bandwidth: rule.bandwidth.filter(|_| self.bandwidth),
+            bandwidth_burst: rule.bandwidth_burst.filter(|_| self.bandwidth_burst),
+            algorithm: rule.algorithm.filter(|_| self.algorithm),
+        }
+    }
+}
+
 impl Limit {
     pub fn packets(&self) -> Option<Quota> {
         let rate = self.rate?;
@@ -47,13 +70,16 @@ impl Limit {
     /// rate that it was given with, so an override with its own rate does not inherit the rule's
     /// burst.
     pub fn inheriting(&self, rule: &Self) -> Self {
-        Self {
-            rate: self.rate.or(rule.rate),
-            burst: self.burst.or(rule.burst.filter(|_| self.rate.is_none())),
-            bandwidth: self.bandwidth.or(rule.bandwidth),
-            bandwidth_burst: (self.bandwidth_burst)
-                .or(rule.bandwidth_burst.filter(|_| self.bandwidth.is_none())),
-            algorithm: self.algorithm.or(rule.algorithm),
+        self.over(&self.inheritance().of(rule))
+    }
+
+    pub fn inheritance(&self) -> Inheritance {
+        Inheritance {
+            rate: self.rate.is_none(),
+            burst: self.rate.is_none() && self.burst.is_none(),
+            bandwidth: self.bandwidth.is_none(),
+            bandwidth_burst: self.bandwidth.is_none() && self.bandwidth_burst.is_none(),
+            algorithm: self.algorithm.is_none(),
         }
     }
 

@@ -22,11 +22,19 @@ pub struct Layered {
 }
 
 /// One setting from one input.
-struct SettingLayer<'a> {
-    target: &'a Target,
-    setting: Setting,
-    until: Moment,
-    origin: Origin,
+#[derive(Clone, Copy)]
+pub struct SettingLayer<'a> {
+    pub target: &'a Target,
+    pub setting: Setting,
+    pub until: Moment,
+    pub origin: Origin,
+}
+
+impl SettingLayer<'_> {
+    pub(super) fn as_override(&self, source: Source) -> (Override, Origin) {
+        let (rule, limit) = (self.target.rule().map(ToString::to_string), self.setting.limit);
+        (Override { source: source.net(), rule, limit, until: self.until }, self.origin)
+    }
 }
 
 impl Layered {
@@ -53,31 +61,9 @@ impl Layered {
 
     fn add_overrides(&mut self, config: &Config, layers: &[(Source, SettingLayer)]) {
         let written = config.overrides.iter().map(|entry| (entry.clone(), Origin::File));
-        let set = layers.iter().map(|(source, layer)| {
-            let (rule, limit) = (layer.target.rule().map(ToString::to_string), layer.setting.limit);
-            (Override { source: source.net(), rule, limit, until: layer.until }, layer.origin)
-        });
+        let set = layers.iter().map(|(source, layer)| layer.as_override(*source));
         let check = OverrideCheck::new(self.rules.iter().map(|(rule, _)| rule));
-        let mut all: Vec<Option<(Override, Origin)>> = Vec::new();
-        let mut permanent: HashMap<(IpNet, Option<String>), (usize, Limit)> = HashMap::new();
-        for (mut entry, origin) in written.chain(set) {
-            let key = (entry.source, entry.rule.clone());
-            if let Some((_, earlier)) = permanent.get(&key) {
-                entry.limit = entry.limit.over(earlier);
-            }
-            if let Err(error) = check.check_bounds(&entry) {
-                let what = format!("the limit of {}", Source::from(entry.source));
-                self.ignored.push(refusal(what, origin, &error));
-                continue;
-            }
-            if entry.until == Moment::NEVER
-                && let Some((replaced, _)) = permanent.insert(key, (all.len(), entry.limit))
-            {
-                all[replaced] = None;
-            }
-            all.push(Some((entry, origin)));
-        }
-        self.overrides = all.into_iter().flatten().collect();
+        self.overrides = overrides(written.chain(set), &check, &mut self.ignored);
     }
 
     /// The effective limits of `target` in each of its rules.
@@ -100,7 +86,39 @@ impl Layered {
     }
 }
 
-fn rule(base: &RuleConfig, layers: &[SettingLayer], ignored: &mut Vec<String>) -> (Rule, Origin) {
+/// Merges each override into the earlier permanent one for its source and rule.
+pub(super) fn overrides(
+    given: impl Iterator<Item = (Override, Origin)>,
+    check: &OverrideCheck,
+    ignored: &mut Vec<String>,
+) -> Vec<(Override, Origin)> {
+    let mut all: Vec<Option<(Override, Origin)>> = Vec::new();
+    let mut permanent: HashMap<(IpNet, Option<String>), (usize, Limit)> = HashMap::new();
+    for (mut entry, origin) in given {
+        let key = (entry.source, entry.rule.clone());
+        if let Some((_, earlier)) = permanent.get(&key) {
+            entry.limit = entry.limit.over(earlier);
+        }
+        if let Err(error) = check.check_bounds(&entry) {
+            let what = format!("the limit of {}", Source::from(entry.source));
+            ignored.push(refusal(what, origin, &error));
+            continue;
+        }
+        if entry.until == Moment::NEVER
+            && let Some((replaced, _)) = permanent.insert(key, (all.len(), entry.limit))
+        {
+            all[replaced] = None;
+        }
+        all.push(Some((entry, origin)));
+    }
+    all.into_iter().flatten().collect()
+}
+
+pub(super) fn rule(
+    base: &RuleConfig,
+    layers: &[SettingLayer],
+    ignored: &mut Vec<String>,
+) -> (Rule, Origin) {
     let (mut rule, mut origin) = (base.rule.clone(), base.origin);
     for layer in layers.iter().filter(|layer| layer.target.is_in(&base.rule)) {
         let next = with_setting(&rule, &layer.setting, layer.until);

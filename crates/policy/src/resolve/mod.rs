@@ -1,16 +1,18 @@
 //! Resolves the configuration, the fleet's changes and the local changes into one policy.
 
 mod layers;
+mod target;
 
 pub(crate) use self::layers::Layered;
+pub use self::{layers::SettingLayer, target::TargetResolver};
 use crate::{
     clock::Moment,
     config::{Config, RuleConfig},
     model::{
-        Access, Entry, EntryKey, HostFacts, ListedEntry, ListedOverride, ListedRule, Listing,
-        Origin, OwnAddresses, Policy,
+        Access, Entry, EntryKey, HostFacts, Limits, ListedEntry, ListedOverride, ListedRule,
+        Listing, Origin, OwnAddresses, Policy,
     },
-    store::Changes,
+    store::{Changes, Target},
     value::Source,
 };
 
@@ -42,6 +44,12 @@ impl Inputs<'_> {
             tunnel_peers: self.host.tunnel_peers.clone(),
             nat64_prefixes: self.config.nat64_prefixes.clone(),
         }
+    }
+
+    /// The effective limits of `target` in each of its rules.
+    pub fn limits_of(&self, target: &Target, now: Moment) -> Vec<Limits> {
+        let layered = Layered::new(self.config, self.fleet, self.local, now);
+        layered.limits_of(target).into_iter().map(|(_, limits)| limits).collect()
     }
 
     pub fn listing(&self, now: Moment) -> Listing {
