@@ -63,10 +63,8 @@ pub async fn set(handle: &Handle, request: SetRequest) -> Result<SetOutcome> {
 
 /// `allow` or `deny`.
 pub async fn add(handle: &Handle, request: AccessRequest, guard: Guard) -> Result<AccessOutcome> {
-    let add = move |it: &mut FleetEdit| {
-        let outcome = it.changes.add(&request, &it.config, it.now);
-        outcome.and_then(|outcome| it.changes.check_size().map(|()| outcome)).map_err(wrong_usage)
-    };
+    let add =
+        move |it: &mut FleetEdit| it.changes.add(&request, &it.config, it.now).map_err(wrong_usage);
     let mut outcome = change_fleet(handle, guard, None, add).await?;
     if outcome.request.access == Access::Deny {
         let objection = handle.with(|daemon| Ok(daemon.fleet.objections(&daemon.enforcer))).await?;

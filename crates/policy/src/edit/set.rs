@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A full store must not refuse the `allow` that ends a lock-out. This many are taken beyond its
-/// limit, and are kept in memory until there is room.
+/// limit. A fleet stores them, and a host keeps its own in memory until there is room.
 const ALLOW_RESERVE: usize = 50_000;
 
 impl SetRequest {

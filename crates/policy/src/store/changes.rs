@@ -127,7 +127,7 @@ impl Changes {
     }
 
     /// Fails if there are more than [`MAX_ENTRIES`].
-    pub fn check_size(&self) -> Result<()> {
+    pub(crate) fn check_size(&self) -> Result<()> {
         check_count(self.count())
     }
 

@@ -236,3 +236,18 @@ fn overrides_of_the_fleet_that_no_longer_fit_prevent_no_reload_and_no_start() {
     assert_eq!(effects(&member, 2), [4, 10, 0]);
     assert!(member.bed.ok("status").contains("10.5.0.0/16"));
 }
+
+#[test]
+#[ignore = "long"]
+fn a_full_fleet_takes_an_allow_but_no_deny() {
+    let mut redis = server("");
+    let fill = r#"for n = 0, 99999 do
+        local key = string.format('deny 10.%d.%d.%d', n / 65536, n / 256 % 256, n % 256)
+        redis.call('HSET', KEYS[1], key, '1 0 0 "entry"') end"#;
+    redis.ask(&["EVAL", fill, "1", "ratelimit:records"]).unwrap();
+    let member = Member::joined(&mut redis, "a");
+    member.wait_dropped("10.0.0.1");
+    member.bed.run("deny 203.0.113.7 --fleet").assert_fails(2, &["100000"]);
+    member.bed.ok("allow 10.0.0.1 --fleet");
+    assert!(member.passes("10.0.0.1") && !member.passes("10.0.0.2"));
+}

@@ -100,3 +100,21 @@ fn fleet_hosts_repair_differences_that_leave_no_trace_in_the_log() {
         });
     }
 }
+
+#[test]
+fn fleet_keys_of_the_wrong_type_are_replaced() {
+    let (mut redis, [a, b, _]) = fleet();
+    let mut expected = Vec::new();
+    for (last, name) in (1..).zip(["log", "expiry", "records", "hosts", "bookmark:*"]) {
+        let overwrite = "for _, key in ipairs(redis.call('KEYS', ARGV[1])) do
+            redis.call('DEL', key) redis.call('LPUSH', key, 'x') end";
+        expected.push(format!("203.0.113.{last}"));
+        a.bed.ok(&format!("deny 203.0.113.{last} --for 1h --fleet"));
+        redis.ask(&["EVAL", overwrite, "0", &format!("ratelimit:{name}")]).unwrap();
+        eventually(name, || b.entries() == expected);
+        assert!(redis.ask(&["ZCARD", "ratelimit:expiry"]).unwrap().contains(&last.to_string()));
+        a.bed.ok("status --fleet");
+    }
+    redis.ask(&["SET", LOG, "x"]).unwrap();
+    assert_eq!(Member::joined(&mut redis, "d").entries(), expected);
+}

@@ -9,6 +9,16 @@
 -- bookmark: one host's position in the log. A server that loses data loses this with it.
 local records, log, expiry, hosts, bookmark = unpack(KEYS)
 
+-- A key of another type would fail every script, so it counts as lost. Without #born, the next
+-- poll rebuilds the log.
+for i, expected in ipairs({ 'hash', 'zset', 'zset', 'hash', 'string' }) do
+  local found = KEYS[i] and redis.call('TYPE', KEYS[i]).ok or 'none'
+  if found ~= expected and found ~= 'none' then
+    redis.call('UNLINK', KEYS[i])
+    redis.call('HDEL', records, '#born')
+  end
+end
+
 local DAY = 24 * 3600 * 1000
 local REMOVALS_LAST = 30 * DAY
 -- Lua's numbers are doubles, which cannot count on from here.
