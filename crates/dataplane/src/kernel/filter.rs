@@ -57,7 +57,6 @@ impl Filter {
             counters.insert(&interface, MapData::from_pin(pins.counters(&interface))?);
         }
         for predecessor in pins.predecessors()? {
-            migrate::sources(&predecessor, &maps)?;
             migrate::bans(&predecessor, &maps)?;
         }
         Self::new(maps, counters, Home::Pinned(pins))
@@ -131,6 +130,12 @@ impl Filter {
 
     /// An error means that the old policy is still in force.
     pub fn apply(&mut self, prepared: Prepared) -> Result<()> {
+        // The first policy tells what the old records' words mean. No link has switched yet.
+        if let (Home::Pinned(pins), Err(_)) = (&self.home, self.publisher.in_force()) {
+            for predecessor in pins.predecessors()? {
+                migrate::sources(&predecessor, &self.maps, &prepared.compiled.bank)?;
+            }
+        }
         self.publisher.apply(prepared, &self.counters)
     }
 

@@ -3,12 +3,16 @@
 use anyhow::Result;
 use aya::maps::MapData;
 use bytemuck::{Pod, Zeroable};
+use foldhash::HashMap;
 use ratelimit_common::{
     hash::position,
+    meter::{Algorithm, Bucket, FixedWindow, Meter},
+    policy::Bank,
+    shared::Word,
     state::{
         AdmissionFilter, AdmissionLine, BanRecord, Record, RecordId, Ring, Slot, SourceKey, Tier,
     },
-    time::CoarseMoment,
+    time::{CoarseMoment, Moment},
 };
 use ratelimit_policy::clock;
 
@@ -19,8 +23,10 @@ use super::{
     table::{self, Table},
 };
 
-/// Who is known always carries over. So do the buckets, from this layout and the one before.
-pub fn sources(from: &Predecessor, to: &Maps) -> Result<()> {
+/// Who is known carries over from any layout, as far as there is room. Each source's and network's
+/// buckets and fixed windows do so from this layout and from layout 3. Sliding windows and each
+/// rule's `total` start full again. `bank` holds the policy that the records will be used with.
+pub fn sources(from: &Predecessor, to: &Maps, bank: &Bank) -> Result<()> {
     let (slots, lines) = (Mapped::new(&to.slots)?, Mapped::new(&to.admission)?);
     let table = Importer { to, slots: &slots, lines: &lines };
     // Offenders go first, in case the new table is too small for all.
@@ -31,7 +37,7 @@ pub fn sources(from: &Predecessor, to: &Maps) -> Result<()> {
         };
         match open(from, "SLOTS")? {
             Some(old_slots) => from_slots(from, &Mapped::new(&old_slots)?, import)?,
-            None => from_layout_3(from, import)?,
+            None => from_layout_3(from, bank, import)?,
         }
     }
     Ok(())
@@ -54,6 +60,7 @@ fn from_slots(
 /// It had two LRU maps, keyed by source.
 fn from_layout_3(
     from: &Predecessor,
+    bank: &Bank,
     import: impl Fn(&SourceKey, &Record) -> Result<()>,
 ) -> Result<()> {
     #[repr(C)]
@@ -70,6 +77,7 @@ fn from_layout_3(
     fn is_kept(key: &SourceKey) -> bool {
         key.is_source() || key.for_network_limit() == *key
     }
+    let mut meters = MetersByVersion::new(bank);
     for map in ["SOURCES", "PROBATION"].into_iter().filter_map(|name| open(from, name).transpose())
     {
         table::scan(&map?, |key: &SourceKey, bytes| {
@@ -84,13 +92,48 @@ fn from_layout_3(
                 record.passed.set(old.passed);
                 record.dropped.set(old.dropped);
                 record.has_spent_burst.set((old.dropped != 0).into());
-                // Its rule's longest refill time bounds this.
-                record.keep_for(clock::now(), u64::MAX);
+                let now = clock::now();
+                if let nanos @ 1.. = meters.refill_time(&record, now) {
+                    record.keep_for(now, nanos);
+                }
             }
             if is_kept(key) { import(key, &record) } else { Ok(()) }
         })?;
     }
     Ok(())
+}
+
+/// Finds the meters that a record was last used with, without which its words mean nothing.
+struct MetersByVersion<'a> {
+    single: HashMap<u32, &'a Meter>,
+    pairs: HashMap<u32, Option<[&'a Meter; 2]>>,
+}
+
+impl<'a> MetersByVersion<'a> {
+    fn new(bank: &'a Bank) -> Self {
+        let single = bank.meters.iter().map(|meter| (meter.version, meter)).collect();
+        Self { single, pairs: HashMap::default() }
+    }
+
+    /// Nanoseconds until `record` is full. One whose limit has changed starts full.
+    fn refill_time(&mut self, record: &Record, now: Moment) -> u64 {
+        let version = record.version.get();
+        let pair = self.pairs.entry(version).or_insert_with(|| {
+            let none = Meter::unlimited();
+            let pair_with = |bytes: &'a Meter| {
+                Some([*self.single.get(&(version ^ Record::version_of(&none, bytes)))?, bytes])
+            };
+            // Most limits have no bandwidth.
+            let without_bytes = self.single.get(&none.version).into_iter();
+            without_bytes.chain(self.single.values()).copied().find_map(pair_with)
+        });
+        let time = |(meter, word): (&&Meter, &Word)| match meter.algorithm {
+            Algorithm::FIXED_WINDOW => FixedWindow(meter).time_left(word, now).unwrap_or(0),
+            _ if meter.is_bucket() => Bucket(meter).refill_time(word, now),
+            _ => 0,
+        };
+        pair.iter().flatten().zip([&record.packets, &record.bytes]).map(time).max().unwrap_or(0)
+    }
 }
 
 fn known_now() -> Record {
@@ -148,4 +191,43 @@ pub fn bans(from: &Predecessor, to: &Maps) -> Result<()> {
 fn open(from: &Predecessor, name: &str) -> Result<Option<MapData>> {
     let pin = from.folder.join(name);
     Ok(pin.exists().then(|| MapData::from_pin(pin)).transpose()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use ratelimit_common::time::{MILLISECOND, SECOND};
+
+    use super::*;
+
+    #[test]
+    fn a_record_is_full_when_the_slower_of_its_meters_is() {
+        let meter =
+            |algorithm, count| Meter::new(algorithm, count, 100 * SECOND, count, MILLISECOND);
+        let [none, window, bucket, sliding, gone] = [
+            Meter::unlimited(),
+            meter(Algorithm::FIXED_WINDOW, 5),
+            meter(Algorithm::TOKEN_BUCKET, 100),
+            meter(Algorithm::SLIDING_WINDOW, 5),
+            meter(Algorithm::TOKEN_BUCKET, 7),
+        ];
+        let mut bank: Box<Bank> = bytemuck::zeroed_box();
+        bank.meters[..4].copy_from_slice(&[none, window, bucket, sliding]);
+        let (start, mut meters) = (Moment(1000 * SECOND), MetersByVersion::new(&bank));
+        let mut seconds = |pair: [&Meter; 2], later| {
+            let record = Record::zeroed();
+            record.version.set(Record::version_of(pair[0], pair[1]));
+            for (meter, word) in pair.into_iter().zip([&record.packets, &record.bytes]) {
+                _ = match meter.algorithm {
+                    Algorithm::FIXED_WINDOW => FixedWindow(meter).take(word, 3, start).map(drop),
+                    _ => Bucket(meter).take(word, 3, start),
+                };
+            }
+            meters.refill_time(&record, start.plus(later * SECOND)).div_ceil(SECOND)
+        };
+        assert_eq!([0, 2, 4].map(|later| seconds([&bucket, &none], later)), [3, 1, 0]);
+        assert_eq!([0, 101].map(|later| seconds([&window, &none], later)), [100, 0]);
+        assert_eq!(seconds([&none, &bucket], 0), 3);
+        assert_eq!(seconds([&bucket, &window], 0), 100);
+        assert_eq!([&sliding, &gone].map(|it| seconds([it, &none], 0)), [0, 0]);
+    }
 }

@@ -36,7 +36,7 @@ pub struct Publisher {
 }
 
 pub struct Prepared {
-    compiled: Compiled,
+    pub(super) compiled: Compiled,
     tables: Tables,
 }
 

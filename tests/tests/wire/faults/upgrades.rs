@@ -108,6 +108,22 @@ fn give_other_layout(folder: &Path) -> anyhow::Result<()> {
     Ok(fs::rename(folder, folder.with_file_name("maps-99-262144"))?)
 }
 
+/// From each record's `last_seen` to its `full_at`, until which it cannot be evicted.
+fn minutes_until_full(bed: &Testbed) -> Vec<u64> {
+    let pin = working_folders(bed).remove(0).join("RECORDS");
+    let read = || {
+        let records =
+            HashMap::<_, u64, [u32; 18]>::try_from(Map::HashMap(MapData::from_pin(&pin)?))?;
+        Ok(records.iter().collect::<Result<Vec<_>, _>>()?)
+    };
+    let minutes = |(_, [.., last_seen, full_at, _]): (u64, [u32; 18])| {
+        ((u64::from(full_at.wrapping_sub(last_seen)) << 26) as f64 / 60e9).round() as u64
+    };
+    let mut all = Vec::from_iter(bed.server.run(read).unwrap().into_iter().map(minutes));
+    all.sort_unstable();
+    all
+}
+
 /// The maps of the first release, written out word by word.
 #[test]
 fn layout_3_hands_over_its_bans_known_sources_and_buckets() {
@@ -138,11 +154,10 @@ fn layout_3_hands_over_its_bans_known_sources_and_buckets() {
         let now = ratelimit_policy::clock::now().0;
         let (hour, version) = (3_600_000_000_000u64, LAYOUT_3_VERSION);
         let spent = [(now + 3 * hour) << 8, 0, version, 3, 2, 0];
-        HashMap::<_, [u32; 5], [u64; 6]>::try_from(create("SOURCES", 48)?)?.insert(
-            key(1, 0x402),
-            spent,
-            0,
-        )?;
+        let idle_client = [(now - 1) << 8, 0, version, 50, 0, 0];
+        let mut sources = HashMap::<_, [u32; 5], [u64; 6]>::try_from(create("SOURCES", 48)?)?;
+        sources.insert(key(1, 0x402), spent, 0)?;
+        sources.insert(key(9, 0x402), idle_client, 0)?;
         HashMap::<_, [u32; 5], [u64; 6]>::try_from(create("PROBATION", 48)?)?.insert(
             key(2, 0x402),
             [0u64; 6],
@@ -158,9 +173,12 @@ fn layout_3_hands_over_its_bans_known_sources_and_buckets() {
     bed.server.run(plant).unwrap();
 
     let _successor = bed.start_with_config(config);
-    let passes = [1, 2, 3, 4, 5].map(|host| bed.passes(&bed.udp(&format!("203.0.113.{host}")), 5));
-    // The last two are new, and the budgets have room for one.
-    assert_eq!(passes, [0, 3, 0, 3, 0]);
+    let imported = minutes_until_full(&bed);
+    let passes =
+        [4, 5, 6, 1, 2, 3].map(|host| bed.passes(&bed.udp(&format!("203.0.113.{host}")), 5));
+    // The first three are new, and use up the budgets for a first try and for a retry.
+    assert_eq!(passes, [3, 3, 0, 0, 3, 0]);
     assert_eq!(listed(&bed, "bans").len(), 1);
-    assert_eq!(bed.counters().total(), 30);
+    assert_eq!(bed.counters().total(), 35);
+    assert_eq!(imported, [0, 0, 180]);
 }
