@@ -20,6 +20,7 @@ mod private_folders;
 mod reports;
 mod run;
 mod samples;
+mod spool;
 mod state;
 mod summary;
 mod systemd;

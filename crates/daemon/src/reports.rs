@@ -47,7 +47,7 @@ pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
     let reload = daemon.reload_failure.iter().map(|why| format!("the last reload failed: {why}"));
     let inputs = (daemon.lists.iter().flat_map(ListReport::warnings))
         .chain(reload)
-        .chain(daemon.spool_failure.clone());
+        .chain(daemon.spool.failure.clone());
     let ignored = not_in_force(&listing.ignored);
     Ok(Status {
         instance: daemon.launch.instance.to_string(),
@@ -57,6 +57,7 @@ pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
             uptime_seconds: daemon.started.elapsed().as_secs(),
             config: daemon.enforcer.config().path.clone(),
             dry_run: daemon.enforcer.config().dry_run,
+            nat64_prefixes: daemon.enforcer.config().nat64_prefixes.clone(),
             restricts: bans > 0 || restricts(daemon, listing),
         }),
         interfaces: daemon.enforcer.attachments.status()?,

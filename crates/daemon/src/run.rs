@@ -38,6 +38,7 @@ use crate::{
     metrics::Endpoint,
     private_folders, reports,
     samples::Samples,
+    spool::Spool,
     state::Daemon,
     summary,
     systemd::notify,
@@ -160,13 +161,13 @@ fn start(
     memory::give_back();
 
     let daemon = Daemon {
+        spool: Spool::new(instance.spool()),
         launch,
         started: Instant::now(),
         enforcer,
         lists,
         geo,
         reload_failure: None,
-        spool_failure: None,
         fleet,
         socket,
         metrics,
@@ -181,7 +182,7 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
     let Signals { mut interrupt, mut terminate, mut hand_over, hang_up, interfaces, addresses } =
         signals;
     // What came while no daemon ran applies before any command. The task reports a failure.
-    spool::drain(&mut daemon.enforcer, &daemon.launch.instance.spool()).ok();
+    daemon.spool.drain(&mut daemon.enforcer).ok();
     let (handle, mut jobs) = Handle::new();
     let mut tasks = JoinSet::new();
     let responder = handle.clone();
@@ -221,17 +222,18 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
                 follow_interfaces(&mut daemon, &mut forwards);
             }
             _ = store_retry.tick(), if daemon.enforcer.storage.deferred().is_some() => {
-                daemon.enforcer.store_deferred();
+                store_deferred(&mut daemon);
             }
             Some(job) = jobs.recv() => {
                 job(&mut daemon);
+                daemon.spool.blank_stored(&daemon.enforcer).ok();
                 // Lets the reply go out, and signals come in, before the next job.
                 tokio::task::yield_now().await;
             }
         }
     };
     notify(&[NotifyState::Stopping]);
-    daemon.enforcer.store_deferred();
+    store_deferred(&mut daemon);
     match shutdown {
         Shutdown::HandOver => info!("stopping; the filter goes on enforcing"),
         Shutdown::Detach => {
@@ -242,6 +244,12 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Resul
         }
     }
     Ok(shutdown)
+}
+
+fn store_deferred(Daemon { enforcer, spool, .. }: &mut Daemon) {
+    enforcer.store_deferred();
+    // The spool's task reports a failure with the next line.
+    spool.blank_stored(enforcer).ok();
 }
 
 /// At boot a card joins its bridge after the start, so the warning about that may be due only now.

@@ -6,7 +6,7 @@ use ratelimit_policy::lists::{Geo, ListReport};
 
 use crate::{
     control::Socket, enforcer::Enforcer, launch::Launch, membership::Membership, metrics::Endpoint,
-    samples::Samples,
+    samples::Samples, spool::Spool,
 };
 
 pub struct Daemon {
@@ -18,8 +18,7 @@ pub struct Daemon {
     pub geo: Geo,
     /// Why the last reload changed nothing.
     pub reload_failure: Option<String>,
-    /// Why the lines in the spool cannot be applied.
-    pub spool_failure: Option<String>,
+    pub spool: Spool,
     pub fleet: Membership,
     pub socket: Socket,
     pub metrics: Endpoint,

@@ -8,6 +8,7 @@ use ratelimit_analysis::recording::{Known, Recording, SMALLEST_MTU};
 use ratelimit_api::{control::Guard, ssh::SshConnection};
 use ratelimit_dataplane::host;
 use ratelimit_policy::{
+    config::Config,
     model::Limit,
     value::{Algorithm, Bandwidth, Burst, ByteSize, Rate, Source},
 };
@@ -77,8 +78,9 @@ pub struct CaptureOptions {
 }
 
 impl CaptureOptions {
-    pub fn open(self, file: &Path) -> Result<Recording> {
+    pub fn open(self, file: &Path, config: &Config) -> Result<Recording> {
         let local = host::facts()?.addresses;
-        Recording::open(file, Known { host: self.host, mtu: self.mtu, local })
+        let nat64_prefixes = config.nat64_prefixes.clone();
+        Recording::open(file, Known { host: self.host, mtu: self.mtu, local, nat64_prefixes })
     }
 }

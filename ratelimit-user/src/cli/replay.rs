@@ -45,7 +45,7 @@ impl Replay {
         }
         prerequisites::capabilities().require()?;
         let count = output.rows(self.count);
-        let report = replay(|| self.capture.open(&self.file), &config, count);
+        let report = replay(|| self.capture.open(&self.file, &config), &config, count);
         output.print(&report.map_err(prerequisites::blame_old_kernel)?)
     }
 }

@@ -24,6 +24,10 @@ pub struct Suggest {
     #[arg(long = "for", value_name = "TIME", default_value = "30s", conflicts_with = "file")]
     duration: Span,
 
+    /// Where to find nat64_prefixes [default: /etc/ratelimit/config.toml, if it exists]
+    #[arg(long, value_name = "FILE", requires = "file")]
+    config: Option<PathBuf>,
+
     #[command(flatten)]
     capture: CaptureOptions,
 }
@@ -31,12 +35,23 @@ pub struct Suggest {
 impl Suggest {
     pub(super) fn run(self, Context { client, output, .. }: &Context) -> Result<()> {
         let traffic = match &self.file {
-            Some(file) => self.capture.open(file)?.into(),
+            Some(file) => self.capture.open(file, &config(self.config.as_deref())?)?.into(),
             None => watch(client, self.duration.0, print_note)?,
         };
         let suggestion = suggest(traffic)?;
         Config::parse(&suggestion.text().to_string(), Path::new("/suggestion"), &Flags::default())
             .context("the limits that fit this traffic make no valid configuration")?;
         output.print(&suggestion)
+    }
+}
+
+/// A configuration that was not asked for may be root's alone, or the one that is being replaced.
+fn config(named: Option<&Path>) -> Result<Config> {
+    match Config::load(named, &Flags::default()) {
+        Err(cause) if named.is_none() => {
+            print_note(&format!("Going on without nat64_prefixes: {cause:#}"));
+            Config::from_flags(&Flags::default())
+        }
+        result => result,
     }
 }

@@ -43,6 +43,10 @@ impl Render for Suggestion {
             [] => write!(f, "\n# interfaces = [\"eth0\"]")?,
             names => write!(f, "\ninterfaces = {}", toml::Value::from(names.to_vec()))?,
         }
+        if !self.nat64_prefixes.is_empty() {
+            let prefixes = Vec::from_iter(self.nat64_prefixes.iter().map(ToString::to_string));
+            write!(f, "\nnat64_prefixes = {}", toml::Value::from(prefixes))?;
+        }
         self.services.iter().try_for_each(|advice| write!(f, "\n\n{}", advice.text()))
     }
 }

@@ -158,3 +158,49 @@ fn a_capture_that_does_not_tell_its_host_says_so() {
     let report = bed.ok(&format!("replay {} --rate 1", scratch.capture(&mut schedule)));
     assert!(report.starts_with("Host: unknown.") && report.contains("--host"), "{report}");
 }
+
+#[test]
+fn frames_in_pppoe_and_mpls_are_judged_as_the_running_filter_judges_them() {
+    let (bed, scratch) = (Testbed::new(), Scratch::default());
+    let (label, last_label) = ([0, 1, 0x10, 64], [0, 1, 0x11, 64]);
+    let pppoe = [0x88, 0x64, 0x11, 0, 0, 1, 0, 102];
+    let labels = |count: usize| [&[0x88, 0x47][..], &label.repeat(count - 1), &last_label].concat();
+    let frame = |headers: &[u8], source| {
+        [&[2; 12], headers, &udp(source).size(100).bytes(Framing::Ip).unwrap()].concat()
+    };
+    let mut frames = vec![frame(&[&pppoe[..], &[0xc0, 0x21]].concat(), FLOODER)];
+    for (source, ppp) in [(FLOODER, 0x21), ("2001:db8:7::7", 0x57)] {
+        let headers = [
+            [&pppoe[..], &[0, ppp]].concat(),
+            [&[0x81, 0, 0, 7], &pppoe[..], &[ppp]].concat(),
+            [&pppoe[..], &[0x02, 0x81], &last_label].concat(),
+            [&[0x88, 0x48][..], &last_label].concat(),
+            labels(15),
+        ];
+        frames.extend(headers.map(|headers| frame(&headers, source)));
+    }
+    frames.push(frame(&labels(16), FLOODER));
+    let path = scratch.path("wrapped.pcap");
+    write_capture(path.as_ref(), (0..).map(Duration::from_millis).zip(frames.clone())).unwrap();
+    let report = bed.json(&format!("replay {path} --rate 1/hour"));
+    assert_eq!(losers(&report), [(FLOODER, 4), ("2001:db8:7::/64", 4)]);
+    let left_out = &report["capture"]["left_out"];
+    assert_eq!((&left_out["not_ip"], &left_out["unreadable"]), (&json!(1), &json!(1)));
+
+    let _daemon = bed.start("--rate 1/hour");
+    bed.verdicts(&frames);
+    let reasons = &bed.json("stats")["reasons"];
+    assert_eq!(reasons["rate"]["bytes"], report["reasons"]["rate"]["bytes"]);
+    assert_eq!(reasons["malformed"]["packets"], 1);
+}
+
+#[test]
+fn nat64_clients_are_listed_as_their_ipv4_addresses() {
+    let (bed, mut schedule) = (Testbed::new(), Schedule::default());
+    bed.write_config("nat64_prefixes = ['2001:db8:64::/48']");
+    for source in [FLOODER, "64:ff9b::cb00:7107", "2001:db8:64:cb00:71:700::", "64:ff9b::a00:1"] {
+        schedule.burst(&udp(source), 0.0, 3).unwrap();
+    }
+    let report = replay(&bed, &mut schedule, "--rate 1/hour");
+    assert_eq!(losers(&report), [(FLOODER, 8), ("10.0.0.1", 2)]);
+}

@@ -191,3 +191,28 @@ fn suggest_and_the_program_agree_on_what_is_neighbour_discovery() {
         }
     }
 }
+
+#[test]
+fn nat64_clients_are_measured_one_by_one() {
+    let (bed, scratch, mut schedule) = (Testbed::new(), Scratch::default(), Schedule::default());
+    let from = |source: &str| Packet::udp(ip(source), ip("2001:db8::1")).ports(40000, 53);
+    for n in 1..=20 {
+        for source in [format!("64:ff9b::a00:{n:x}"), format!("2001:db8:64::a01:{n:x}")] {
+            schedule.stream(&from(&source), 0.0, 2.0, 10).unwrap();
+        }
+    }
+    schedule.stream(&from("2001:db8:64::cb00:7107"), 0.0, 1000.0, 5000).unwrap();
+    let path = scratch.capture(&mut schedule);
+    bed.write_config("nat64_prefixes = ['2001:db8:64::/96']");
+    let suggestion = bed.json(&format!("suggest {path}"));
+    assert_eq!(outliers(&suggestion), ["203.0.113.7"]);
+    assert_eq!(suggestion["services"][0]["sources"], 41);
+
+    bed.write_config(&bed.ok(&format!("suggest {path}")));
+    assert!(matches!(losers(&bed.json(&format!("replay {path}")))[..], [("203.0.113.7", _)]));
+
+    bed.write_config("not TOML");
+    bed.ok(&format!("suggest {path}"));
+    let named = format!("suggest {path} --config {}", Limiter::CONFIG);
+    assert_ne!(bed.run(&named).code, 0);
+}

@@ -6,6 +6,12 @@ use pcap_file::DataLink;
 use super::file::CapturedFrame;
 
 const ARPHRD_LOOPBACK: [u8; 2] = libc::ARPHRD_LOOPBACK.to_be_bytes();
+const PPPOE_SESSION: EtherType = EtherType(0x8864);
+const MPLS: EtherType = EtherType(0x8847);
+const MPLS_MULTICAST: EtherType = EtherType(0x8848);
+const BRIDGED_ETHERNET: EtherType = EtherType(0x6558);
+/// With Ethernet's own. The program drops a frame with more, and never learns its source.
+const MAX_LINK_HEADERS: usize = 16;
 
 pub type Mac = [u8; 6];
 
@@ -33,7 +39,7 @@ pub struct IpPayload<'a> {
 
 pub enum NoIp {
     OtherProtocol,
-    CutShort,
+    Unreadable,
     UnknownLink,
 }
 
@@ -72,24 +78,50 @@ pub fn ip_payload<'a>(record: &CapturedFrame<'a>) -> Result<IpPayload<'a>, NoIp>
         DataLink::NULL | DataLink::LOOP => take::<4>(rest).map(|_family| None)?,
         _ => return Err(NoIp::UnknownLink),
     };
-    ether_type.map_or(Ok(()), |ether_type| skip_tags(ether_type, rest))?;
+    ether_type.map_or(Ok(()), |ether_type| skip_link_headers(ether_type, rest))?;
     let link_len = record.data.len() - payload.ip.len();
     Ok(IpPayload { wire_len: record.wire_len.saturating_sub(link_len as u32), ..payload })
 }
 
-fn skip_tags(mut ether_type: [u8; 2], rest: &mut &[u8]) -> Result<(), NoIp> {
-    loop {
-        match EtherType(u16::from_be_bytes(ether_type)) {
+/// Skips what the program skips: VLAN tags, PPPoE and MPLS.
+fn skip_link_headers(ether_type: [u8; 2], rest: &mut &[u8]) -> Result<(), NoIp> {
+    let mut next = EtherType(u16::from_be_bytes(ether_type));
+    for _ in 0..MAX_LINK_HEADERS {
+        next = match next {
             EtherType::IPV4 | EtherType::IPV6 => return Ok(()),
             EtherType::VLAN_TAGGED_FRAME
             | EtherType::PROVIDER_BRIDGING
             | EtherType::VLAN_DOUBLE_TAGGED_FRAME => {
                 let [_, _, inner @ ..] = take::<4>(rest)?;
-                ether_type = inner;
+                EtherType(u16::from_be_bytes(inner))
+            }
+            BRIDGED_ETHERNET => {
+                let [.., high, low] = take::<14>(rest)?;
+                EtherType(u16::from_be_bytes([high, low]))
+            }
+            MPLS | MPLS_MULTICAST => {
+                let is_last = take::<4>(rest)?[2] & 1 != 0;
+                match rest.first().ok_or(NoIp::Unreadable)? >> 4 {
+                    _ if !is_last => MPLS,
+                    4 => EtherType::IPV4,
+                    6 => EtherType::IPV6,
+                    _ => return Err(NoIp::OtherProtocol),
+                }
+            }
+            PPPOE_SESSION => {
+                // PPP may compress its protocol field to the low byte, which is always odd.
+                let [.., first] = take::<7>(rest)?;
+                match if first & 1 != 0 { [0, first] } else { [first, take::<1>(rest)?[0]] } {
+                    [0, 0x21] => EtherType::IPV4,
+                    [0, 0x57] => EtherType::IPV6,
+                    [2, 0x81 | 0x83] => MPLS,
+                    _ => return Err(NoIp::OtherProtocol),
+                }
             }
             _ => return Err(NoIp::OtherProtocol),
-        }
+        };
     }
+    Err(NoIp::Unreadable)
 }
 
 fn cooked_direction(kind: u8, device: [u8; 2]) -> Direction {
@@ -102,7 +134,7 @@ fn cooked_direction(kind: u8, device: [u8; 2]) -> Direction {
 }
 
 fn take<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], NoIp> {
-    let (header, after) = rest.split_first_chunk().ok_or(NoIp::CutShort)?;
+    let (header, after) = rest.split_first_chunk().ok_or(NoIp::Unreadable)?;
     *rest = after;
     Ok(*header)
 }

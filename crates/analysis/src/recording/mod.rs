@@ -16,6 +16,7 @@ mod tests;
 use std::{fs::File, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
+use ipnet::Ipv6Net;
 use itertools::Itertools;
 use ratelimit_policy::value::{Source, printable};
 
@@ -43,6 +44,8 @@ pub struct Recording {
     host: Vec<Source>,
     host_from: HostFrom,
     mtu: Option<u32>,
+    /// Besides the well-known one.
+    pub nat64_prefixes: Vec<Ipv6Net>,
 }
 
 /// What is known beforehand about the host that a capture was made on.
@@ -53,14 +56,16 @@ pub struct Known {
     pub mtu: Option<u32>,
     /// This machine's addresses, as a hint.
     pub local: Vec<IpAddr>,
+    pub nat64_prefixes: Vec<Ipv6Net>,
 }
 
 impl Recording {
     pub fn open(path: &Path, known: Known) -> Result<Self> {
         let name = printable(path.display());
         let file = CaptureFile::open(path).with_context(|| format!("cannot read {name}"))?;
-        let Known { host, mtu, local } = known;
-        let mut recording = Self { file, name, host, host_from: HostFrom::Option, mtu };
+        let Known { host, mtu, local, nat64_prefixes } = known;
+        let mut recording =
+            Self { file, name, host, host_from: HostFrom::Option, mtu, nat64_prefixes };
         if recording.host.is_empty() {
             let addresses = recording.infer_host(&local).with_context(|| recording.unusable())?;
             recording.host = addresses.into_iter().map(Source::from).collect();
@@ -70,9 +75,16 @@ impl Recording {
     }
 
     /// A capture made by the running limiter. It holds only incoming packets, as XDP saw them.
-    pub fn of_tap(file: File) -> Result<Self> {
+    pub fn of_tap(file: File, nat64_prefixes: Vec<Ipv6Net>) -> Result<Self> {
         let (file, name) = (CaptureFile::new(file)?, "the watched traffic".to_owned());
-        Ok(Self { file, name, host: Vec::new(), host_from: HostFrom::Limiter, mtu: None })
+        Ok(Self {
+            file,
+            name,
+            host: Vec::new(),
+            host_from: HostFrom::Limiter,
+            mtu: None,
+            nat64_prefixes,
+        })
     }
 
     pub fn host(&self) -> &[Source] {
@@ -99,7 +111,8 @@ impl Recording {
     }
 
     fn receive(&self, task: &str, visit: impl FnMut(&Received) -> Result<()>) -> Result<Summary> {
-        let mut reception = Reception::new(&self.host, self.host_from, self.mtu, visit);
+        let mut reception =
+            Reception::new(&self.host, self.host_from, self.mtu, &self.nat64_prefixes, visit);
         let (mut order, mut duplicates, mut unknown_link) =
             (ReorderBuffer::new(), Duplicates::new(), None);
         let ending = self.file.read(task, |record| {
@@ -114,7 +127,7 @@ impl Recording {
                     }
                 }
                 Err(NoIp::OtherProtocol) => left_out.not_ip += 1,
-                Err(NoIp::CutShort) => left_out.unreadable += 1,
+                Err(NoIp::Unreadable) => left_out.unreadable += 1,
                 Err(NoIp::UnknownLink) => {
                     left_out.unreadable += 1;
                     unknown_link = Some(record.link);
@@ -156,6 +169,6 @@ impl Recording {
 
 fn parse<'a>(record: &CapturedFrame<'a>) -> Result<(IpPayload<'a>, Packet), NoIp> {
     let payload = link::ip_payload(record)?;
-    let packet = Packet::new(&payload).ok_or(NoIp::CutShort)?;
+    let packet = Packet::new(&payload).ok_or(NoIp::Unreadable)?;
     Ok((payload, packet))
 }

@@ -4,6 +4,8 @@
 use std::{net::IpAddr, time::Duration};
 
 use anyhow::Result;
+use ipnet::Ipv6Net;
+use ratelimit_common::address::{Address, Family, Nat64Prefix};
 use ratelimit_policy::{clock::Moment, value::Source};
 
 use super::{
@@ -17,6 +19,8 @@ use super::{
 /// One packet on the wire.
 pub struct Received<'a> {
     pub at: Moment,
+    /// The address that the program judges: behind NAT64, the IPv4 one.
+    pub source: IpAddr,
     /// The captured packet. If GRO had merged several, this is one segment of it.
     pub packet: &'a Packet,
     /// The length from the IP header on.
@@ -29,16 +33,26 @@ pub struct Reception<V> {
     pub summary: Summary,
     connections: Connections,
     segments: Segments,
+    nat64_prefixes: Vec<Nat64Prefix>,
     first_and_last: Option<(Moment, Moment)>,
     visit: V,
 }
 
 impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
-    pub fn new(host: &[Source], host_from: HostFrom, mtu: Option<u32>, visit: V) -> Self {
+    pub fn new(
+        host: &[Source],
+        host_from: HostFrom,
+        mtu: Option<u32>,
+        nat64_prefixes: &[Ipv6Net],
+        visit: V,
+    ) -> Self {
+        let configured = (nat64_prefixes.iter())
+            .map(|it| Nat64Prefix::new(IpAddr::V6(it.network()).into(), it.prefix_len()));
         Self {
             summary: Summary { host: host.to_vec(), host_from, ..Summary::default() },
             connections: Connections::new(),
             segments: Segments::new(mtu),
+            nat64_prefixes: [Nat64Prefix::WELL_KNOWN].into_iter().chain(configured).collect(),
             first_and_last: None,
             visit,
         }
@@ -88,7 +102,14 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
         self.summary.received += 1;
         self.summary.replies += u64::from(reply);
         self.summary.without_ports += u64::from(packet.cut_short);
-        (self.visit)(&Received { at, packet, len, reply })
+        let source = self.judged_as(packet.headers.source);
+        (self.visit)(&Received { at, source, packet, len, reply })
+    }
+
+    fn judged_as(&self, sender: IpAddr) -> IpAddr {
+        let address = Address::from(sender);
+        let prefix = self.nat64_prefixes.iter().find(|it| sender.is_ipv6() && it.contains(address));
+        prefix.map_or(sender, |it| it.ipv4(address).to_ip(Family::IPV4))
     }
 }
 

@@ -18,10 +18,10 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn push(&mut self, &Received { at, packet, len, reply }: &Received) {
+    pub fn push(&mut self, &Received { at, source, packet, len, reply }: &Received) {
         let frame_len = len.saturating_add(ETHERNET_LEN as u32);
         let arrival = Arrival { frame: &[], frame_len, at, cpu: 0, own_connection: reply };
-        self.sources.push(packet.headers.source);
+        self.sources.push(source);
         self.frames.extend_from_slice(&packet.frame);
         self.arrivals.push((packet.frame.len(), arrival));
     }

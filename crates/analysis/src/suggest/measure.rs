@@ -64,8 +64,8 @@ pub struct Measurement<'a> {
 }
 
 fn key(services: &Services, received: &Received) -> Option<Key> {
-    let headers = &received.packet.headers;
-    Some((services.position(headers.transport)? as u8, Prefixes::SOURCE.network(headers.source)))
+    let position = services.position(received.packet.headers.transport)?;
+    Some((position as u8, Prefixes::SOURCE.network(received.source)))
 }
 
 impl<'a> Measurement<'a> {

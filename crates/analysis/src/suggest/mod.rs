@@ -40,6 +40,7 @@ pub fn suggest(Traffic { recording, interfaces, sampling }: Traffic) -> Result<S
     let measurement = Measurement::of(&recording, &services)?;
     Ok(Suggestion {
         interfaces,
+        nat64_prefixes: recording.nat64_prefixes,
         services: (0..services.busy.len()).map(|at| measurement.advice(at, sampling)).collect(),
         uncovered: services.uncovered,
         sampling,

@@ -1,5 +1,6 @@
 //! The suggested limits, and the measurements behind them.
 
+use ipnet::Ipv6Net;
 use itertools::Itertools;
 use ratelimit_policy::value::Source;
 use serde::Serialize;
@@ -10,6 +11,7 @@ use crate::recording::Summary;
 #[derive(Serialize)]
 pub struct Suggestion {
     pub interfaces: Vec<String>,
+    pub nat64_prefixes: Vec<Ipv6Net>,
     pub services: Vec<Advice>,
     /// Packets that no suggested rule matches.
     pub uncovered: u64,

@@ -95,7 +95,7 @@ impl Services {
                 let load = loads.entry(service).or_default();
                 load.packets += 1;
                 load.several_sources |=
-                    *load.first_source.get_or_insert(headers.source) != headers.source;
+                    *load.first_source.get_or_insert(received.source) != received.source;
             }
             Ok(())
         })?;

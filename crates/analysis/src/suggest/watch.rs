@@ -25,6 +25,7 @@ const FULL_RING: u64 = 8000;
 pub fn watch(client: &Client, duration: Duration, mut tell: impl FnMut(&str)) -> Result<Traffic> {
     let status: Status = client.ask(&Request::Status)?;
     let interfaces: Vec<_> = status.interfaces.into_iter().map(|it| it.name).collect();
+    let nat64_prefixes = status.daemon.map(|it| it.nat64_prefixes).unwrap_or_default();
     let interrupted = CaptureSession::catch_interrupts()?;
     for halvings in (0..=MAX_HALVINGS).step_by(2) {
         let (packets, sampling) = (CaptureKind::Headers { halvings }, 1 << halvings);
@@ -50,7 +51,11 @@ pub fn watch(client: &Client, duration: Duration, mut tell: impl FnMut(&str)) ->
         // With sampling, `missed` also includes the sources that were skipped on purpose.
         let lost = sampling == 1 && captured.missed > captured.captured / 100;
         if !too_fast && !lost {
-            return Ok(Traffic { recording: Recording::of_tap(file)?, interfaces, sampling });
+            return Ok(Traffic {
+                recording: Recording::of_tap(file, nat64_prefixes)?,
+                interfaces,
+                sampling,
+            });
         }
         if interrupted.load(Relaxed) {
             break;

@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf};
 
+use ipnet::Ipv6Net;
 use serde::{Deserialize, Serialize};
 
 use super::LinkStatus;
@@ -27,6 +28,8 @@ pub struct DaemonStatus {
     pub dry_run: bool,
     /// Whether anything in the policy can drop packets, or could if this were not a dry run.
     pub restricts: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nat64_prefixes: Vec<Ipv6Net>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,9 +1,9 @@
 //! What was set from the command line is kept.
 
-use std::{fs, net::Ipv4Addr};
+use std::{fs, io::Write, net::Ipv4Addr};
 
 use nix::mount::{MsFlags, mount};
-use ratelimit_tests::{MAX_LIMITS, Testbed, different_overrides};
+use ratelimit_tests::{MAX_LIMITS, Testbed, different_overrides, eventually};
 use serde_json::Value;
 
 use super::{FLOODER, OTHER, VOLLEY, assert_says, volleys};
@@ -154,6 +154,43 @@ fn allow_and_unset_work_on_a_full_disk_and_are_stored_once_there_is_room() {
 }
 
 #[test]
+fn spool_lines_stay_until_they_are_stored_and_apply_once() {
+    let (bed, ballast) = (with_a_small_disk(), format!("{STATE}/ballast"));
+    let append = |line: &str| {
+        let path = format!("{STATE}/default/spool/commands");
+        let open = || fs::File::options().create(true).append(true).open(&path);
+        bed.server.run(|| Ok(open()?.write_all(format!("{line}\n").as_bytes())?)).unwrap();
+    };
+    let denied = |expected: &[&str]| {
+        eventually(&format!("{expected:?}"), || {
+            let list = bed.json("list");
+            list["entries"].as_array().unwrap().iter().map(|it| &it["source"]).eq(expected)
+        });
+    };
+    // The files get their blocks while there is room, and the link keeps a rename from freeing one.
+    let taken = format!("{STATE}/default/spool/taken");
+    bed.server.run(|| Ok(fs::create_dir_all(format!("{STATE}/default/spool"))?)).unwrap();
+    bed.server.write(&taken, "deny 192.0.2.1 0 -1 a\n").unwrap();
+    bed.server.run(|| Ok(fs::hard_link(&taken, format!("{STATE}/link"))?)).unwrap();
+    append("deny 192.0.2.2 0 -1 a");
+    bed.server.write(&ballast, vec![0; 1 << 20]).unwrap_err();
+    let mut daemon = bed.start("");
+    denied(&["192.0.2.1", "192.0.2.2"]);
+    daemon.kill();
+    daemon = bed.start("");
+    denied(&["192.0.2.1", "192.0.2.2"]);
+
+    bed.ok("unset 192.0.2.1");
+    append("deny 192.0.2.3 0 -1 a");
+    denied(&["192.0.2.2", "192.0.2.3"]);
+    bed.server.run(|| Ok(fs::remove_file(&ballast)?)).unwrap();
+    bed.ok("unset 192.0.2.2");
+    daemon.kill();
+    let _daemon = bed.start("");
+    denied(&["192.0.2.3"]);
+}
+
+#[test]
 fn allow_works_on_a_full_store() {
     let bed = Testbed::new();
     let deny =
@@ -206,6 +243,11 @@ fn limits_that_no_longer_fit_are_left_out_and_named() {
     bed.ok("unset 10.5.0.0/16");
     assert_eq!(effects(3), [4, 3, 6, 0]);
     assert!(!bed.ok("status").contains("not in force"));
+
+    // The old value of a limit that was left out is the one that was in force.
+    bed.write_config(&config(MAX_LIMITS - 3));
+    assert_says(&bed.ok("reload"), &named);
+    assert_says(&bed.ok("set 10.6.0.0/16 --rate 4/hour"), &[": 3/h", "-> 4/h"]);
 }
 
 #[test]
