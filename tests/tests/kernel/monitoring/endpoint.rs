@@ -70,7 +70,7 @@ fn a_reload_moves_the_endpoint_or_changes_nothing() {
     assert_eq!(over_ssh.output().unwrap().status.code(), Some(1));
     assert_eq!(served(), [false, true]);
 
-    assert_eq!(reload("").code, 0);
+    assert_eq!(reload("# No endpoint.").code, 0);
     assert_eq!(served(), [false, false]);
 }
 
