@@ -20,14 +20,14 @@ use tracing::{info, warn};
 
 use crate::{
     enforcer::{Change, Enforcer},
-    fleet::{BanChanges, Link, Remote, View},
+    fleet::{BanChanges, FleetLink, Remote, View},
     memory,
     samples::Samples,
 };
 
 pub struct Membership {
     /// `None` without `[fleet]`.
-    link: Option<Link>,
+    link: Option<FleetLink>,
     latest: watch::Sender<Arc<View>>,
     in_force: Arc<View>,
     samples: Option<Samples>,
@@ -60,7 +60,7 @@ impl Membership {
             self.latest.send_replace(Arc::default());
             return Ok(());
         };
-        self.link = Some(Link::start(config, instance, self.latest.clone())?);
+        self.link = Some(FleetLink::start(config, instance, self.latest.clone())?);
         Ok(())
     }
 

@@ -3,13 +3,8 @@
 use std::{net::IpAddr, process, time::Duration};
 
 use anyhow::Result;
-use ratelimit_api::report::{
-    DaemonStatus, Explanation, FloodRow, PolicyReport, Stats, Status, TableStatus,
-};
-use ratelimit_dataplane::{
-    kernel::{Flood, TableUse},
-    snapshot,
-};
+use ratelimit_api::report::{DaemonStatus, Explanation, FloodRow, PolicyReport, Stats, Status};
+use ratelimit_dataplane::{kernel::Flood, snapshot};
 use ratelimit_policy::{
     clock,
     lists::{ListReport, ListRole},
@@ -32,8 +27,7 @@ pub fn stats(daemon: &mut Daemon) -> Result<Stats> {
 
 pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
     let now = clock::now();
-    let TableUse { sources, max_sources, probation, bans } =
-        daemon.enforcer.filter.reader().table_use()?;
+    let table = daemon.enforcer.filter.reader().table_use()?;
     let without_room = daemon.enforcer.filter.floods().rules_without_room().into_iter().map(|rule| {
         format!(
             "the table is full of sources that are still being limited, so rule {rule} refuses new \
@@ -58,10 +52,10 @@ pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
             config: daemon.enforcer.config().path.clone(),
             dry_run: daemon.enforcer.config().dry_run,
             nat64_prefixes: daemon.enforcer.config().nat64_prefixes.clone(),
-            restricts: bans > 0 || restricts(daemon, listing),
+            restricts: table.bans > 0 || restricts(daemon, listing),
         }),
         interfaces: daemon.enforcer.attachments.status()?,
-        table: Some(TableStatus { sources, max_sources, probation, bans }),
+        table: Some(table),
         floods: floods.collect(),
         fleet: daemon.fleet.status(),
         warnings: without_room

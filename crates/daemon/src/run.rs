@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ratelimit_api::{control::Guard, paths::BPF_FS};
+use ratelimit_api::{control::SshGuard, paths::BPF_FS};
 use ratelimit_dataplane::{
     attach::Pins,
     host::{self, Interfaces, Notifications, prerequisites},
@@ -32,7 +32,7 @@ use crate::{
     gateways,
     handle::Handle,
     launch::Launch,
-    logging::{self, LeftOut},
+    logging::{self, LinesLeftOut},
     membership::Membership,
     memory,
     metrics::Endpoint,
@@ -55,7 +55,7 @@ enum Shutdown {
 }
 
 /// Runs the daemon until a signal ends it. An error leaves the filter as it is.
-pub fn run(launch: Launch, guard: Guard, json_log: bool) -> Result<()> {
+pub fn run(launch: Launch, guard: SshGuard, json_log: bool) -> Result<()> {
     memory::keep_small();
     // If the limit cannot be raised, it may still be high enough.
     allow_many_files().ok();
@@ -129,7 +129,7 @@ impl Signals {
 fn start(
     launch: Arc<Launch>,
     config: Config,
-    guard: Guard,
+    guard: SshGuard,
     lock: &InstanceLock,
     metrics: Endpoint,
 ) -> Result<Daemon> {
@@ -178,7 +178,7 @@ fn start(
     Ok(daemon)
 }
 
-async fn serve(mut daemon: Daemon, signals: Signals, left_out: LeftOut) -> Result<Shutdown> {
+async fn serve(mut daemon: Daemon, signals: Signals, left_out: LinesLeftOut) -> Result<Shutdown> {
     let Signals { mut interrupt, mut terminate, mut hand_over, hang_up, interfaces, addresses } =
         signals;
     // What came while no daemon ran applies before any command. The task reports a failure.

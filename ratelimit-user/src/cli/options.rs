@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::Args;
 use ratelimit_analysis::recording::{Known, Recording, SMALLEST_MTU};
-use ratelimit_api::{control::Guard, ssh::SshConnection};
+use ratelimit_api::{control::SshGuard, ssh::SshConnection};
 use ratelimit_dataplane::host;
 use ratelimit_policy::{
     config::Config,
@@ -59,8 +59,8 @@ pub struct Force {
 }
 
 impl Force {
-    pub fn guard(self) -> Guard {
-        Guard(if self.force { None } else { SshConnection::of_this_process() })
+    pub fn guard(self) -> SshGuard {
+        SshGuard(if self.force { None } else { SshConnection::of_this_process() })
     }
 }
 

@@ -13,7 +13,7 @@ mod workers;
 
 use anyhow::Result;
 use ratelimit_api::{
-    control::{Client, Guard, Request},
+    control::{Client, Request, SshGuard},
     paths::Instance,
     report::Selection,
 };
@@ -24,7 +24,7 @@ use self::{
     workers::{Event, Workers},
 };
 
-pub fn run(instance: &Instance, selection: Selection, guard: Guard) -> Result<()> {
+pub fn run(instance: &Instance, selection: Selection, guard: SshGuard) -> Result<()> {
     // Without a daemon there is nothing to show, and the error should stay on the screen.
     let mut app = App::new(Client::new(instance).ask(&Request::Overview(selection))?);
     let workers = Workers::start(instance, selection, guard)?;

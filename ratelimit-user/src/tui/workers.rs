@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use ratatui::crossterm::event::{self, KeyEvent};
 use ratelimit_api::{
-    control::{Client, Guard, Request},
+    control::{Client, Request, SshGuard},
     paths::Instance,
     report::{Explanation, Overview, Selection, Stats},
 };
@@ -34,14 +34,14 @@ pub enum Event {
 
 pub struct Workers {
     instance: Instance,
-    guard: Guard,
+    guard: SshGuard,
     sender: Sender<Event>,
     events: Receiver<Event>,
     selections: Sender<Selection>,
 }
 
 impl Workers {
-    pub fn start(instance: &Instance, selection: Selection, guard: Guard) -> Result<Self> {
+    pub fn start(instance: &Instance, selection: Selection, guard: SshGuard) -> Result<Self> {
         let ((sender, events), (selections, selected)) = (mpsc::channel(), mpsc::channel());
         let workers = Self { instance: instance.clone(), guard, sender, events, selections };
         let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
@@ -88,7 +88,7 @@ fn input() -> impl Iterator<Item = Event> {
     })
 }
 
-fn ask(instance: &Instance, command: SourceCommand, guard: Guard) -> Result<String> {
+fn ask(instance: &Instance, command: SourceCommand, guard: SshGuard) -> Result<String> {
     let client = Client::new(instance);
     match command {
         SourceCommand::Explain(source) => Ok(client

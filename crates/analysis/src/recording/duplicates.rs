@@ -5,7 +5,7 @@ use std::{hash::BuildHasher, time::Duration};
 
 use foldhash::fast::FixedState;
 
-use super::{link::Direction, packet::Packet};
+use super::{link::Direction, packet::CapturedPacket};
 
 const REMEMBERED: usize = 256;
 const WITHIN: Duration = Duration::from_millis(1);
@@ -24,7 +24,7 @@ impl Duplicates {
         Self(vec![None; REMEMBERED])
     }
 
-    pub fn is_duplicate(&mut self, packet: &Packet, interface: u64, at: Duration) -> bool {
+    pub fn is_duplicate(&mut self, packet: &CapturedPacket, interface: u64, at: Duration) -> bool {
         // With a short snap length, a VLAN tag cuts off more of the payload. So only the headers
         // are compared.
         let start = packet.ip().get(..packet.headers.len as usize).unwrap_or(packet.ip());

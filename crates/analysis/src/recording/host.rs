@@ -11,7 +11,7 @@ use schnellru::{ByLength, LruMap};
 
 use super::{
     link::{Direction, IpPayload, Mac},
-    packet::{FIRST_EPHEMERAL_PORT, Packet, TcpKind, Transport},
+    packet::{CapturedPacket, FIRST_EPHEMERAL_PORT, TcpKind, Transport},
 };
 
 const MAX_CONVERSATIONS: usize = 1 << 14;
@@ -52,7 +52,7 @@ impl<'a> HostFinder<'a> {
         }
     }
 
-    pub fn add(&mut self, payload: &IpPayload, packet: &Packet) -> Result<()> {
+    pub fn add(&mut self, payload: &IpPayload, packet: &CapturedPacket) -> Result<()> {
         let (source, destination) = (packet.headers.source, packet.headers.destination);
         if self.found.contains(&destination) {
             if packet.direction == Direction::In {

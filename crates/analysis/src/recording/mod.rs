@@ -25,7 +25,7 @@ use self::{
     file::{CaptureFile, CapturedFrame, Ending},
     host::HostFinder,
     link::{IpPayload, NoIp},
-    packet::Packet,
+    packet::CapturedPacket,
     reception::Reception,
     reorder::ReorderBuffer,
 };
@@ -167,8 +167,8 @@ impl Recording {
     }
 }
 
-fn parse<'a>(record: &CapturedFrame<'a>) -> Result<(IpPayload<'a>, Packet), NoIp> {
+fn parse<'a>(record: &CapturedFrame<'a>) -> Result<(IpPayload<'a>, CapturedPacket), NoIp> {
     let payload = link::ip_payload(record)?;
-    let packet = Packet::new(&payload).ok_or(NoIp::Unreadable)?;
+    let packet = CapturedPacket::new(&payload).ok_or(NoIp::Unreadable)?;
     Ok((payload, packet))
 }

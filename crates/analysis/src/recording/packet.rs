@@ -17,7 +17,7 @@ const MAX_SNAP_LEN: usize = 3000;
 /// The lowest port that any common system gives to a connection that it opens.
 pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
-pub struct Packet {
+pub struct CapturedPacket {
     pub headers: Headers,
     /// An Ethernet header and the start of the packet.
     pub frame: Vec<u8>,
@@ -63,7 +63,7 @@ pub enum TcpKind {
     Other,
 }
 
-impl Packet {
+impl CapturedPacket {
     /// `None` if there is no whole IP header.
     pub fn new(payload: &IpPayload) -> Option<Self> {
         if payload.ip.len()

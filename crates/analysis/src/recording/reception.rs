@@ -11,7 +11,7 @@ use ratelimit_policy::{clock::Moment, value::Source};
 use super::{
     connections::Connections,
     link::Direction,
-    packet::{FIRST_EPHEMERAL_PORT, Packet, TcpKind, Transport},
+    packet::{CapturedPacket, FIRST_EPHEMERAL_PORT, TcpKind, Transport},
     segments::Segments,
     summary::{HostFrom, Summary},
 };
@@ -22,7 +22,7 @@ pub struct Received<'a> {
     /// The address that the program judges: behind NAT64, the IPv4 one.
     pub source: IpAddr,
     /// The captured packet. If GRO had merged several, this is one segment of it.
-    pub packet: &'a Packet,
+    pub packet: &'a CapturedPacket,
     /// The length from the IP header on.
     pub len: u32,
     /// It belongs to a connection that the host opened.
@@ -58,7 +58,7 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
         }
     }
 
-    pub fn take(&mut self, at: Moment, packet: &Packet) -> Result<()> {
+    pub fn take(&mut self, at: Moment, packet: &CapturedPacket) -> Result<()> {
         if self.summary.host_from == HostFrom::Limiter {
             return self.deliver(at, packet, packet.len, looks_like_a_reply(packet));
         }
@@ -85,7 +85,7 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
         Summary { seconds, mtu: self.segments.mtu(), ..self.summary }
     }
 
-    fn direction(&self, packet: &Packet) -> Direction {
+    fn direction(&self, packet: &CapturedPacket) -> Direction {
         let is_host = |address: IpAddr| self.summary.host.iter().any(|it| it.contains(address));
         match packet.direction {
             Direction::Neither => Direction::Neither,
@@ -97,7 +97,13 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
         }
     }
 
-    fn deliver(&mut self, at: Moment, packet: &Packet, len: u32, reply: bool) -> Result<()> {
+    fn deliver(
+        &mut self,
+        at: Moment,
+        packet: &CapturedPacket,
+        len: u32,
+        reply: bool,
+    ) -> Result<()> {
         self.first_and_last.get_or_insert((at, at)).1 = at;
         self.summary.received += 1;
         self.summary.replies += u64::from(reply);
@@ -115,7 +121,7 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
 
 /// Guesses, when only incoming packets were captured: a reply goes from a well-known port to an
 /// ephemeral one.
-fn looks_like_a_reply(packet: &Packet) -> bool {
+fn looks_like_a_reply(packet: &CapturedPacket) -> bool {
     let transport = packet.headers.transport;
     !matches!(transport, Transport::Tcp(_, TcpKind::Syn))
         && transport

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use schnellru::{ByLength, LruMap};
 
-use super::packet::{Packet, Transport};
+use super::packet::{CapturedPacket, Transport};
 
 const USUAL_MTU: u32 = 1500;
 const LARGEST_JUMBO: u32 = 9216;
@@ -30,12 +30,15 @@ impl Segments {
         self.given.or(self.announced).unwrap_or(USUAL_MTU)
     }
 
-    pub fn sent(&mut self, packet: &Packet) {
+    pub fn sent(&mut self, packet: &CapturedPacket) {
         self.announced = self.announced.max(announced_mtu(packet));
     }
 
     /// The lengths of the packets that `packet` was on the wire.
-    pub fn received(&mut self, packet: &Packet) -> impl ExactSizeIterator<Item = u32> + use<> {
+    pub fn received(
+        &mut self,
+        packet: &CapturedPacket,
+    ) -> impl ExactSizeIterator<Item = u32> + use<> {
         if let Some(mtu) = announced_mtu(packet) {
             self.peers.insert(packet.headers.source, mtu);
         }
@@ -47,7 +50,7 @@ impl Segments {
             .map(move |piece| (len - piece * step).min(headers.saturating_add(step)))
     }
 
-    fn segment_len(&mut self, packet: &Packet) -> Option<u32> {
+    fn segment_len(&mut self, packet: &CapturedPacket) -> Option<u32> {
         // A packet that is over the MTU by less than this only has a frame check sequence or
         // trailer.
         const SLACK: u32 = 8;
@@ -66,7 +69,7 @@ impl Segments {
     }
 }
 
-fn announced_mtu(packet: &Packet) -> Option<u32> {
+fn announced_mtu(packet: &CapturedPacket) -> Option<u32> {
     let plain_headers = if packet.headers.source.is_ipv4() { 40 } else { 60 };
     Some(packet.mss()? + plain_headers).filter(|&mtu| mtu >= SMALLEST_MTU)
 }

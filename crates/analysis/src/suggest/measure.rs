@@ -23,7 +23,7 @@ use crate::{
 const MAX_SOURCES: usize = 200_000;
 
 /// The position of a service, and a source.
-type Key = (u8, IpNet);
+type SenderKey = (u8, IpNet);
 
 #[derive(Default)]
 struct Sender {
@@ -57,13 +57,13 @@ struct ServiceTotals {
 
 pub struct Measurement<'a> {
     services: &'a Services,
-    senders: HashMap<Key, Sender>,
+    senders: HashMap<SenderKey, Sender>,
     totals: Vec<ServiceTotals>,
     pub too_many_sources: bool,
     pub summary: Summary,
 }
 
-fn key(services: &Services, received: &Received) -> Option<Key> {
+fn key(services: &Services, received: &Received) -> Option<SenderKey> {
     let position = services.position(received.packet.headers.transport)?;
     Some((position as u8, Prefixes::SOURCE.network(received.source)))
 }
@@ -83,7 +83,7 @@ impl<'a> Measurement<'a> {
     }
 
     fn of_rates(recording: &Recording, services: &'a Services) -> Result<Self> {
-        let mut senders = Heaviest::<Key, Sender>::new(MAX_SOURCES);
+        let mut senders = Heaviest::<SenderKey, Sender>::new(MAX_SOURCES);
         let mut totals = vec![ServiceTotals::default(); services.busy.len()];
         let summary = recording.play("Measuring rates", |received| {
             let Some(key) = key(services, received) else { return Ok(()) };

@@ -7,6 +7,6 @@ mod session;
 mod usage;
 
 pub use client::{Client, Conversation, Unreachable};
-pub use protocol::{Answer, Guard, Request, answer};
+pub use protocol::{Answer, Request, SshGuard, answer};
 pub use session::CaptureSession;
 pub use usage::{WrongUsage, wrong_usage};

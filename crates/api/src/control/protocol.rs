@@ -30,21 +30,21 @@ pub enum Request {
     List,
     Explain(IpAddr),
     Set(SetRequest),
-    Access(AccessRequest, Guard),
-    Unset(UnsetRequest, Guard),
-    Reload(Guard),
-    ReloadAcceptShrunk(Guard),
+    Access(AccessRequest, SshGuard),
+    Unset(UnsetRequest, SshGuard),
+    Reload(SshGuard),
+    ReloadAcceptShrunk(SshGuard),
     Detach(Vec<String>),
     Capture(CaptureRequest),
     FleetReport,
     FleetSet(SetRequest),
-    FleetAccess(AccessRequest, Guard),
-    FleetUnset(UnsetRequest, Guard),
+    FleetAccess(AccessRequest, SshGuard),
+    FleetUnset(UnsetRequest, SshGuard),
 }
 
 /// The SSH connection that a change must not cut.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Guard(pub Option<SshConnection>);
+pub struct SshGuard(pub Option<SshConnection>);
 
 /// A report, already serialised as JSON.
 pub type Answer = Box<RawValue>;

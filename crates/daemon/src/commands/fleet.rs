@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use ratelimit_api::{
-    control::{Guard, wrong_usage},
+    control::{SshGuard, wrong_usage},
     report::FleetReport,
 };
 use ratelimit_policy::{
@@ -52,7 +52,7 @@ pub async fn set(handle: &Handle, request: SetRequest) -> Result<SetOutcome> {
     let set = move |it: &mut FleetEdit| {
         it.changes.set(&request, &it.config, &Changes::default(), it.now).map_err(wrong_usage)
     };
-    let mut outcome = change_fleet(handle, Guard(None), Some(target.clone()), set).await?;
+    let mut outcome = change_fleet(handle, SshGuard(None), Some(target.clone()), set).await?;
     let local = handle.with(move |daemon| {
         let local = daemon.enforcer.local().settings(clock::now()).filter(|it| *it.0 == target);
         Ok(Vec::from_iter(local.map(|it| format!("on this host, the local {} wins", it.1))))
@@ -62,7 +62,11 @@ pub async fn set(handle: &Handle, request: SetRequest) -> Result<SetOutcome> {
 }
 
 /// `allow` or `deny`.
-pub async fn add(handle: &Handle, request: AccessRequest, guard: Guard) -> Result<AccessOutcome> {
+pub async fn add(
+    handle: &Handle,
+    request: AccessRequest,
+    guard: SshGuard,
+) -> Result<AccessOutcome> {
     let add =
         move |it: &mut FleetEdit| it.changes.add(&request, &it.config, it.now).map_err(wrong_usage);
     let mut outcome = change_fleet(handle, guard, None, add).await?;
@@ -76,7 +80,11 @@ pub async fn add(handle: &Handle, request: AccessRequest, guard: Guard) -> Resul
     Ok(outcome)
 }
 
-pub async fn unset(handle: &Handle, request: UnsetRequest, guard: Guard) -> Result<UnsetOutcome> {
+pub async fn unset(
+    handle: &Handle,
+    request: UnsetRequest,
+    guard: SshGuard,
+) -> Result<UnsetOutcome> {
     let unset = move |it: &mut FleetEdit| {
         let outcome = it.changes.unset(&request, &it.config, it.now).map_err(wrong_usage)?;
         let scope = ban_scope(&request);
@@ -92,7 +100,7 @@ pub async fn unset(handle: &Handle, request: UnsetRequest, guard: Guard) -> Resu
 /// When this returns, the server has the change and it is in force here.
 async fn change_fleet<T: Send + 'static>(
     handle: &Handle,
-    guard: Guard,
+    guard: SshGuard,
     new_limit: Option<Target>,
     edit: impl Fn(&mut FleetEdit) -> Result<T> + Send + Sync + 'static,
 ) -> Result<T> {

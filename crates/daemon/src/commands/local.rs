@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use itertools::izip;
-use ratelimit_api::control::{Guard, wrong_usage};
+use ratelimit_api::control::{SshGuard, wrong_usage};
 use ratelimit_policy::{
     clock::{self, Moment},
     edit::{AccessOutcome, AccessRequest, SetOutcome, SetRequest, UnsetOutcome, UnsetRequest},
@@ -39,7 +39,7 @@ pub fn set(daemon: &mut Daemon, request: &SetRequest) -> Result<SetOutcome> {
 }
 
 /// `allow` or `deny`. An `allow` can end a lock-out, so it works even if it cannot be stored.
-pub fn add(daemon: &mut Daemon, request: &AccessRequest, guard: Guard) -> Result<AccessOutcome> {
+pub fn add(daemon: &mut Daemon, request: &AccessRequest, guard: SshGuard) -> Result<AccessOutcome> {
     let denies = request.access == Access::Deny;
     let change = Change { guard, must_store: denies, ..Change::default() };
     let mut outcome = commit(&mut daemon.enforcer, change, |local, inputs, now| {
@@ -51,7 +51,7 @@ pub fn add(daemon: &mut Daemon, request: &AccessRequest, guard: Guard) -> Result
 }
 
 /// Like `allow`, it works even if it cannot be stored.
-pub fn unset(daemon: &mut Daemon, request: &UnsetRequest, guard: Guard) -> Result<UnsetOutcome> {
+pub fn unset(daemon: &mut Daemon, request: &UnsetRequest, guard: SshGuard) -> Result<UnsetOutcome> {
     let enforcer = &mut daemon.enforcer;
     let mut outcome =
         commit(enforcer, Change { guard, ..Change::default() }, |local, inputs, now| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use nix::unistd::Gid;
-use ratelimit_api::{control::Guard, report::LoadedConfig};
+use ratelimit_api::{control::SshGuard, report::LoadedConfig};
 use ratelimit_dataplane::kernel::LoadedLists;
 use ratelimit_policy::{
     config::Config,
@@ -46,7 +46,7 @@ pub enum Shrunk {
 pub async fn on_sighup(handle: Handle, mut signal: Signal) -> Result<()> {
     while signal.recv().await.is_some() {
         // A failure is in the log already.
-        run(&handle, Guard(None), Shrunk::Warn, "SIGHUP".to_owned()).await.ok();
+        run(&handle, SshGuard(None), Shrunk::Warn, "SIGHUP".to_owned()).await.ok();
     }
     Ok(())
 }
@@ -55,7 +55,7 @@ pub async fn on_sighup(handle: Handle, mut signal: Signal) -> Result<()> {
 /// one is listed in the result's `problems`.
 pub async fn run(
     handle: &Handle,
-    guard: Guard,
+    guard: SshGuard,
     shrunk: Shrunk,
     by: String,
 ) -> Result<LoadedConfig> {
@@ -72,7 +72,12 @@ pub async fn run(
     result.inspect_err(|cause| error!(by, "reload failed: {}", logging::one_line(cause)))
 }
 
-async fn load(handle: &Handle, guard: Guard, shrunk: Shrunk, by: String) -> Result<LoadedConfig> {
+async fn load(
+    handle: &Handle,
+    guard: SshGuard,
+    shrunk: Shrunk,
+    by: String,
+) -> Result<LoadedConfig> {
     let (launch, file) =
         handle.with(|it| Ok((it.launch.clone(), it.enforcer.config().path.clone()))).await?;
     let (next, mut loaded) = in_background(move || {
@@ -109,7 +114,7 @@ async fn load(handle: &Handle, guard: Guard, shrunk: Shrunk, by: String) -> Resu
     Ok(report)
 }
 
-fn switch(daemon: &mut Daemon, next: Next, guard: Guard) -> Result<LoadedConfig> {
+fn switch(daemon: &mut Daemon, next: Next, guard: SshGuard) -> Result<LoadedConfig> {
     let Daemon { launch, enforcer, fleet, .. } = daemon;
     let Next { config, group, host, lists, geo, reports } = next;
     let mut notes = left_for_later(enforcer.config(), &config);

@@ -7,11 +7,11 @@ mod storage;
 use std::sync::Arc;
 
 use anyhow::{Error, Result};
-use ratelimit_api::{control::Guard, paths::Instance};
+use ratelimit_api::{control::SshGuard, paths::Instance};
 use ratelimit_dataplane::{
     attach::Attachments,
     compile::NoRoom,
-    kernel::{Filter, LoadedLists, Prepared},
+    kernel::{Filter, LoadedLists, PreparedPolicy},
 };
 use ratelimit_policy::{
     clock,
@@ -49,7 +49,7 @@ pub struct Change {
     pub host: Option<HostFacts>,
     pub fleet: Option<Arc<Changes>>,
     pub local: Option<Arc<Changes>>,
-    pub guard: Guard,
+    pub guard: SshGuard,
     /// The limit that is being set. If the filter has no room for it, the change is refused.
     /// Other changes leave out the limits that do not fit.
     pub must_fit: Option<(Origin, Target)>,
@@ -153,11 +153,11 @@ impl Enforcer {
         overflow.map(|it| it.describe(self.current.all_inputs(), clock::now())).unwrap_or_default()
     }
 
-    fn prepare(&mut self, change: &Change) -> Result<(OwnedInputs, Prepared, Vec<String>)> {
+    fn prepare(&mut self, change: &Change) -> Result<(OwnedInputs, PreparedPolicy, Vec<String>)> {
         let now = clock::now();
         let (mut next, replaced) = self.current.with(change);
         let mut compile = |state: &OwnedInputs| {
-            self.filter.prepare_loaded(&state.inputs().policy(now), change.lists.clone())
+            self.filter.prepare(&state.inputs().policy(now), change.lists.clone())
         };
         let prepared = match compile(&next) {
             Err(cause) if change.must_fit.is_none() && cause.is::<NoRoom>() => {

@@ -1,12 +1,16 @@
 //! Refuses a change that would cut the SSH connection that it is typed over.
 
 use anyhow::{Result, bail};
-use ratelimit_api::{control::Guard, ssh::SshConnection};
-use ratelimit_dataplane::kernel::{Block, Filter, Prepared};
+use ratelimit_api::{control::SshGuard, ssh::SshConnection};
+use ratelimit_dataplane::kernel::{Block, Filter, PreparedPolicy};
 
 /// If `before` blocks the caller too, the caller must be connected through an interface that has
 /// no filter. The change is then harmless.
-pub fn check(Guard(connection): Guard, before: Option<&Filter>, after: &Prepared) -> Result<()> {
+pub fn check(
+    SshGuard(connection): SshGuard,
+    before: Option<&Filter>,
+    after: &PreparedPolicy,
+) -> Result<()> {
     let Some(SshConnection { client, server }) = connection else { return Ok(()) };
     let cause = match after.blocks_tcp(client, server)? {
         None => return Ok(()),

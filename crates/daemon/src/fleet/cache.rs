@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use tracing::error;
 
 use super::{
-    record::{Body, Key, Record, Version},
+    record::{Body, FleetKey, FleetRecord, RecordVersion},
     replica::{Replica, SyncState},
 };
 
@@ -38,7 +38,7 @@ struct Stored<'a> {
 
 /// The two numbers are `until` and `kept_until`, in monotonic nanoseconds.
 #[derive(Serialize, Deserialize)]
-struct StoredRecord<'a>(Cow<'a, Key>, Version, Option<u64>, Option<u64>, Cow<'a, Body>);
+struct StoredRecord<'a>(Cow<'a, FleetKey>, RecordVersion, Option<u64>, Option<u64>, Cow<'a, Body>);
 
 impl Cache {
     /// Each fleet has its own file, so that a host that moves carries nothing into its new one.
@@ -95,7 +95,10 @@ impl Cache {
         let records = records.into_iter().map(|StoredRecord(key, version, until, kept, body)| {
             let body = body.into_owned();
             let (until, kept_until) = (end(until), end(kept));
-            (key.into_owned(), Record { version, until, kept_until, kept_on_server: None, body })
+            (
+                key.into_owned(),
+                FleetRecord { version, until, kept_until, kept_on_server: None, body },
+            )
         });
         Ok(Some(Replica::new(records.collect(), sync)))
     }

@@ -30,7 +30,7 @@ use super::{
 };
 
 /// Dropping it saves the replica and ends the thread.
-pub struct Link {
+pub struct FleetLink {
     pub remote: Remote,
     stop: Option<oneshot::Sender<()>>,
     thread: Option<JoinHandle<()>>,
@@ -42,11 +42,11 @@ pub struct Remote {
     pub config: Arc<FleetConfig>,
     instance: Instance,
     pub(super) wake: Arc<Notify>,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<LinkState>>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct LinkState {
     pub connected: bool,
     /// Why it is not connected.
     pub problem: Option<String>,
@@ -64,7 +64,7 @@ pub struct Session {
     pub(super) bookmark: Bookmark,
 }
 
-impl Link {
+impl FleetLink {
     /// When this returns, `views` holds the entries that `instance` had saved. Each change follows.
     pub fn start(
         config: &FleetConfig,
@@ -94,11 +94,11 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for FleetLink {
     fn drop(&mut self) {
         drop(self.stop.take());
         _ = self.thread.take().map(JoinHandle::join);
-        *self.remote.state() = State { stopped: true, ..State::default() };
+        *self.remote.state() = LinkState { stopped: true, ..LinkState::default() };
     }
 }
 
@@ -178,7 +178,7 @@ impl Remote {
         mem::take(&mut self.state().waiting)
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, LinkState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

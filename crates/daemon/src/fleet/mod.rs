@@ -2,7 +2,7 @@
 //!
 //! The server and every host hold one record for each key. Of two records for a key the higher
 //! version wins, so all end up with the same records, in whatever order they exchange them, and
-//! hosts can restore what the server has lost. A [`Link`] does this on its own thread, and gives
+//! hosts can restore what the server has lost. A [`FleetLink`] does this on its own thread, and gives
 //! the daemon a [`View`] after each change.
 
 mod cache;
@@ -16,5 +16,5 @@ mod tests;
 mod view;
 mod worker;
 
-pub use link::{Link, Remote};
+pub use link::{FleetLink, Remote};
 pub use view::{BanChanges, View, edits};

@@ -6,7 +6,7 @@ use ratelimit_common::time::SECOND;
 use ratelimit_policy::{clock::Moment, value::Source};
 
 use super::{
-    record::{Body, Edit, Key, SharedBan},
+    record::{Body, Edit, FleetKey, SharedBan},
     replica::Replica,
 };
 
@@ -36,14 +36,15 @@ impl Outbox {
     /// The bans that may be sent now. They stay queued until [`Outbox::sent`].
     pub fn due(&mut self, replica: &Replica, now: Moment) -> Vec<Edit> {
         let shared_until = |source: Source| {
-            let record = replica.records.get(&Key::Ban(source)).filter(|it| it.is_in_force(now));
+            let record =
+                replica.records.get(&FleetKey::Ban(source)).filter(|it| it.is_in_force(now));
             record.map_or(now, |it| Moment(it.until.0.saturating_add(SECOND)))
         };
         self.waiting.retain(|source, (_, until)| shared_until(*source) < *until);
         if self.waiting.is_empty() {
             return Vec::new();
         }
-        let bans = replica.records.iter().take_while(|(key, _)| matches!(key, Key::Ban(_)));
+        let bans = replica.records.iter().take_while(|(key, _)| matches!(key, FleetKey::Ban(_)));
         let room = MAX_SHARED_BANS.saturating_sub(bans.filter(|it| it.1.is_in_force(now)).count());
         while self.waiting.len() > room {
             self.waiting.pop_last();
@@ -54,7 +55,7 @@ impl Outbox {
         }
         let due = self.waiting.iter().take(BANS_PER_SECOND - self.sent_this_second);
         due.map(|(source, (ban, until))| Edit {
-            key: Key::Ban(*source),
+            key: FleetKey::Ban(*source),
             until: *until,
             body: Body::Ban(ban.clone().into()),
         })
@@ -64,7 +65,7 @@ impl Outbox {
     pub fn sent(&mut self, edits: &[Edit]) {
         self.sent_this_second += edits.len();
         for edit in edits {
-            if let Key::Ban(source) = edit.key {
+            if let FleetKey::Ban(source) = edit.key {
                 self.waiting.remove(&source);
             }
         }

@@ -16,7 +16,7 @@ const NANOS_PER_MILLI: u64 = 1_000_000;
 
 /// Written as its kind, a source or `*`, and a tag or rule if it has one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Key {
+pub enum FleetKey {
     Ban(Source),
     Limit(Target),
     /// From `set --for`.
@@ -43,11 +43,11 @@ pub struct SharedBan {
 
 /// The server assigns it: its time in microseconds, or more if that is needed to keep rising.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Version(pub u64);
+pub struct RecordVersion(pub u64);
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Record {
-    pub version: Version,
+pub struct FleetRecord {
+    pub version: RecordVersion,
     pub until: Moment,
     /// When to forget the record. This is after `until` if an offline host may still hold an
     /// older record that outlasts this one.
@@ -60,7 +60,7 @@ pub struct Record {
 /// A record that has no version yet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Edit {
-    pub key: Key,
+    pub key: FleetKey,
     pub until: Moment,
     pub body: Body,
 }
@@ -92,13 +92,13 @@ pub fn millis_left(end: Moment, now: Moment) -> String {
     }
 }
 
-impl Record {
+impl FleetRecord {
     /// Reads `VERSION EXPIRY KEPT_UNTIL BODY`.
-    pub fn parse(key: &Key, text: &str, timing: Timing) -> Result<Self> {
+    pub fn parse(key: &FleetKey, text: &str, timing: Timing) -> Result<Self> {
         let (version, until, kept_until, body) =
             text.splitn(4, ' ').collect_tuple().context("it does not have four parts")?;
         let record = Self {
-            version: Version(version.parse()?),
+            version: RecordVersion(version.parse()?),
             until: timing.moment(until)?,
             kept_until: timing.moment(kept_until)?,
             kept_on_server: kept_until.parse().ok(),
@@ -109,10 +109,10 @@ impl Record {
         let expires = record.until != Moment::NEVER;
         match (key, &record.body, expires) {
             (_, Body::Removed, _)
-            | (Key::Entry(_), Body::Entry, _)
-            | (Key::Limit(_), Body::Limit(_), false)
-            | (Key::TemporaryLimit(_), Body::Limit(_), true)
-            | (Key::Ban(_), Body::Ban(_), true) => Ok(record),
+            | (FleetKey::Entry(_), Body::Entry, _)
+            | (FleetKey::Limit(_), Body::Limit(_), false)
+            | (FleetKey::TemporaryLimit(_), Body::Limit(_), true)
+            | (FleetKey::Ban(_), Body::Ban(_), true) => Ok(record),
             _ => bail!("its value does not fit its key"),
         }
     }
@@ -122,7 +122,7 @@ impl Record {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for FleetKey {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (kind, source, name) = match self {
             Self::Ban(source) => ("ban", Some(*source), None),
@@ -141,7 +141,7 @@ impl fmt::Display for Key {
     }
 }
 
-impl FromStr for Key {
+impl FromStr for FleetKey {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -172,4 +172,4 @@ impl FromStr for Key {
     }
 }
 
-serde_as_text!(Key, "the key of a fleet's record");
+serde_as_text!(FleetKey, "the key of a fleet's record");

@@ -9,17 +9,17 @@ use std::{
 use ratelimit_policy::clock::Moment;
 use serde::{Deserialize, Serialize};
 
-use super::record::{Key, Record, Timing};
+use super::record::{FleetKey, FleetRecord, Timing};
 
 /// A routine comparison leaves out the records that the server may expire while it runs.
 const EXPIRY_MARGIN_MILLIS: u64 = 60_000;
 
 #[derive(Debug, Default)]
 pub struct Replica {
-    pub records: BTreeMap<Key, Record>,
+    pub records: BTreeMap<FleetKey, FleetRecord>,
     pub sync: SyncState,
     /// The records that the server has not sent yet in the comparison under way.
-    unconfirmed: BTreeSet<Key>,
+    unconfirmed: BTreeSet<FleetKey>,
     changed: Changed,
 }
 
@@ -43,7 +43,7 @@ pub struct Changed {
 }
 
 impl Replica {
-    pub fn new(records: BTreeMap<Key, Record>, sync: SyncState) -> Self {
+    pub fn new(records: BTreeMap<FleetKey, FleetRecord>, sync: SyncState) -> Self {
         Self { records, sync, ..Self::default() }
     }
 
@@ -63,7 +63,7 @@ impl Replica {
     }
 
     /// Takes a record from the server, unless this host has a higher version.
-    pub fn merge(&mut self, key: Key, record: Record) {
+    pub fn merge(&mut self, key: FleetKey, record: FleetRecord) {
         let held = self.records.get_mut(&key);
         if held.as_ref().is_some_and(|held| held.version > record.version) {
             return;
@@ -82,7 +82,7 @@ impl Replica {
 
     /// Call after merging the end of the log. Returns the keys of the records that the server has
     /// lost, and does so again until [`Replica::restored`] is called.
-    pub fn caught_up(&mut self, server_millis: u64, horizon: u64, now: Moment) -> Vec<Key> {
+    pub fn caught_up(&mut self, server_millis: u64, horizon: u64, now: Moment) -> Vec<FleetKey> {
         // If the server has forgotten removals that this host never saw, a record that the server
         // lacks may have been removed rather than lost.
         let offline_too_long = self.sync.caught_up_at < horizon;
@@ -120,9 +120,9 @@ impl Replica {
         mem::take(&mut self.changed)
     }
 
-    fn note_change(&mut self, key: &Key) {
+    fn note_change(&mut self, key: &FleetKey) {
         match key {
-            Key::Ban(_) => self.changed.bans = true,
+            FleetKey::Ban(_) => self.changed.bans = true,
             _ => self.changed.policy = true,
         }
     }

@@ -11,7 +11,7 @@ use ratelimit_testing::parsed;
 use super::{
     cache::Cache,
     outbox::{BANS_PER_SECOND, MAX_SHARED_BANS, MAX_WAITING, Outbox},
-    record::{Body, Edit, Key, Record, SharedBan, Timing, Version},
+    record::{Body, Edit, FleetKey, FleetRecord, RecordVersion, SharedBan, Timing},
     replica::{Replica, SyncState},
     *,
 };
@@ -23,9 +23,9 @@ const ENTRY: &str = r#"1 0 0 "entry""#;
 const BAN: &str = r#"1 1060000 1060000 {"ban":{"host":"a","rule":"dns"}}"#;
 const REMOVED: &str = r#"2 1000000 1060000 "removed""#;
 
-fn parse(key: &str, value: &str) -> anyhow::Result<(Key, Record)> {
+fn parse(key: &str, value: &str) -> anyhow::Result<(FleetKey, FleetRecord)> {
     let key = key.parse()?;
-    Record::parse(&key, value, TIMING).map(|record| (key, record))
+    FleetRecord::parse(&key, value, TIMING).map(|record| (key, record))
 }
 
 fn replica(records: &[(&str, &str)]) -> Replica {
@@ -51,7 +51,7 @@ fn keys_read_back_as_they_are_written() {
         "limit 192.0.2.1",
         "temporary 192.0.2.1 *",
     ] {
-        assert_eq!(parsed::<Key>(text).to_string(), text);
+        assert_eq!(parsed::<FleetKey>(text).to_string(), text);
     }
 }
 
@@ -98,7 +98,7 @@ fn what_the_server_lacks_is_restored_unless_it_may_have_been_removed() {
         replica.start_comparison();
         merge(&mut replica, &[("deny 192.0.2.1", ENTRY), ("deny 192.0.2.2", ENTRY)]);
         let keys = replica.caught_up(1000, horizon, NOW);
-        assert_eq!(Vec::from_iter(keys.iter().map(Key::to_string)), lost);
+        assert_eq!(Vec::from_iter(keys.iter().map(FleetKey::to_string)), lost);
         assert_eq!(replica.records.len(), left);
     }
 }
@@ -134,7 +134,13 @@ fn edits_are_the_difference_and_lead_to_the_same_changes() {
     for Edit { key, until, body } in edits {
         replica.merge(
             key,
-            Record { version: Version(2), until, kept_until: until, kept_on_server: None, body },
+            FleetRecord {
+                version: RecordVersion(2),
+                until,
+                kept_until: until,
+                kept_on_server: None,
+                body,
+            },
         );
     }
     let result = View::of(&replica, NOW).all;
@@ -173,7 +179,7 @@ fn bans_are_shared_at_a_bounded_rate_and_up_to_a_bounded_number() {
     let sent = [0, SECOND - 1, SECOND].map(|later| send(&replica, NOW.0 + later));
     assert_eq!(sent, [BANS_PER_SECOND, 0, BANS_PER_SECOND]);
     for n in 3..MAX_SHARED_BANS {
-        replica.merge(Key::Ban(source(1 << 24 | n)), parse("ban 192.0.2.1", BAN).unwrap().1);
+        replica.merge(FleetKey::Ban(source(1 << 24 | n)), parse("ban 192.0.2.1", BAN).unwrap().1);
     }
     assert_eq!(send(&replica, NOW.0 + 2 * SECOND), 3);
 }
@@ -184,8 +190,8 @@ fn the_cache_keeps_records_for_its_own_fleet_and_survives_damage() {
     let cache = |table: &str| Cache::new(folder.path(), &config(table).fleet.unwrap());
     let own = cache("fleet.url = 'redis://:old@server'");
     let until = clock::after(std::time::Duration::from_secs(60));
-    let record = Record {
-        version: Version(7),
+    let record = FleetRecord {
+        version: RecordVersion(7),
         until,
         kept_until: Moment::NEVER,
         kept_on_server: None,

@@ -12,7 +12,7 @@ use ratelimit_policy::{
 };
 
 use super::{
-    record::{Body, Edit, Key, Record, SharedBan, Version},
+    record::{Body, Edit, FleetKey, FleetRecord, RecordVersion, SharedBan},
     replica::Replica,
 };
 
@@ -26,7 +26,7 @@ pub struct View {
     /// Denies that cover the server. A host that enforced one would never hear of its removal.
     covering_server: Vec<(EntryKey, Moment)>,
     /// Includes the bans that were lifted.
-    bans: BTreeMap<Source, Record>,
+    bans: BTreeMap<Source, FleetRecord>,
     server_addresses: Vec<IpAddr>,
 }
 
@@ -40,11 +40,14 @@ impl View {
     pub(super) fn of(replica: &Replica, now: Moment) -> Self {
         let mut view = Self::default().with_bans_of(replica);
         let (mut entries, mut settings) = (Vec::new(), Vec::new());
-        let mut last_set: BTreeMap<&Target, Version> = BTreeMap::new();
+        let mut last_set: BTreeMap<&Target, RecordVersion> = BTreeMap::new();
         for (key, record) in replica.records.iter().filter(|(_, it)| it.is_in_force(now)) {
             match (key, &record.body) {
-                (Key::Entry(key), _) => entries.push((key.clone(), record.until)),
-                (Key::Limit(target) | Key::TemporaryLimit(target), Body::Limit(setting)) => {
+                (FleetKey::Entry(key), _) => entries.push((key.clone(), record.until)),
+                (
+                    FleetKey::Limit(target) | FleetKey::TemporaryLimit(target),
+                    Body::Limit(setting),
+                ) => {
                     let version = last_set.entry(target).or_default();
                     *version = record.version.max(*version);
                     settings.push((target, **setting, record.until));
@@ -68,7 +71,7 @@ impl View {
 
     pub(super) fn with_bans_of(&self, replica: &Replica) -> Self {
         let bans = replica.records.iter().map_while(|(key, record)| match key {
-            Key::Ban(source) => Some((*source, record.clone())),
+            FleetKey::Ban(source) => Some((*source, record.clone())),
             _ => None,
         });
         Self {
@@ -95,7 +98,7 @@ impl View {
     /// The ban of exactly `source`.
     pub fn ban(&self, source: Source, now: Moment) -> Option<&SharedBan> {
         match self.bans.get(&source)? {
-            Record { body: Body::Ban(ban), until, .. } if now < *until => Some(ban),
+            FleetRecord { body: Body::Ban(ban), until, .. } if now < *until => Some(ban),
             _ => None,
         }
     }
@@ -113,7 +116,7 @@ impl View {
                 (_, Some((source, new))) if new.is_in_force(now) => {
                     changes.imposed.push((source.net(), new.until));
                 }
-                (_, Some((source, Record { body: Body::Removed, .. }))) => {
+                (_, Some((source, FleetRecord { body: Body::Removed, .. }))) => {
                     changes.lifted.push(source.net());
                 }
                 (Some((source, old)), None) if old.is_in_force(now) => {
@@ -140,8 +143,10 @@ pub fn edits(before: &Changes, after: &Changes, lifted: &[Source], now: Moment) 
     // Of two overrides with the same prefix the later wins, so setting one again is a change.
     let last = |changes: &Changes| changes.settings(now).last().map(|it| it.0.clone());
     let moved = last(after).filter(|target| Some(target) != last(before).as_ref());
-    let is_moved = |key: &Key| match key {
-        Key::Limit(target) | Key::TemporaryLimit(target) => Some(target) == moved.as_ref(),
+    let is_moved = |key: &FleetKey| match key {
+        FleetKey::Limit(target) | FleetKey::TemporaryLimit(target) => {
+            Some(target) == moved.as_ref()
+        }
         _ => false,
     };
     let pairs = records(before, now).merge_join_by(records(after, now), |a, b| a.key.cmp(&b.key));
@@ -150,17 +155,17 @@ pub fn edits(before: &Changes, after: &Changes, lifted: &[Source], now: Moment) 
         EitherOrBoth::Right(new) => Some(new),
         EitherOrBoth::Both(old, new) => (old != new || is_moved(&new.key)).then_some(new),
     });
-    changed.chain(lifted.iter().map(|source| removal(Key::Ban(*source)))).collect()
+    changed.chain(lifted.iter().map(|source| removal(FleetKey::Ban(*source)))).collect()
 }
 
 /// In the order of their keys.
 fn records(changes: &Changes, now: Moment) -> impl Iterator<Item = Edit> {
     let settings = changes.settings(now).map(|(target, setting, until)| {
-        let kind = if until == Moment::NEVER { Key::Limit } else { Key::TemporaryLimit };
+        let kind = if until == Moment::NEVER { FleetKey::Limit } else { FleetKey::TemporaryLimit };
         Edit { key: kind(target.clone()), until, body: Body::Limit(setting.into()) }
     });
     let entries = (changes.entries(now)).map(|(key, until)| Edit {
-        key: Key::Entry(key.clone()),
+        key: FleetKey::Entry(key.clone()),
         until,
         body: Body::Entry,
     });

@@ -19,9 +19,9 @@ use tracing::{info, warn};
 use super::{
     cache::Cache,
     link::{Remote, Session},
-    record::{Key, Record, Timing},
+    record::{FleetKey, FleetRecord, Timing},
     replica::{Changed, Replica},
-    server::{Bookmark, PAGE, Page, Server},
+    server::{Bookmark, LogPage, PAGE, Server},
     view::View,
 };
 use crate::memory;
@@ -177,7 +177,7 @@ impl Worker {
         let report = report.as_ref().map(serde_json::to_string).transpose()?.unwrap_or_default();
         let (lost, timing) = loop {
             let pulled = server.pull(self.bookmark, self.replica.sync.horizon, (&host, &report));
-            let Some(Page { timing, horizon, bookmark, records }) = pulled.await? else {
+            let Some(LogPage { timing, horizon, bookmark, records }) = pulled.await? else {
                 info!("the fleet's server may have lost data; comparing all entries");
                 self.bookmark = Bookmark::at_start();
                 self.replica.start_comparison();
@@ -208,8 +208,8 @@ impl Worker {
     /// Returns the keys of the malformed records, each with its fault.
     fn merge(&mut self, records: &[(Vec<u8>, Vec<u8>)], timing: Timing) -> Vec<(String, Error)> {
         let parse = |key: &[u8], value: &[u8]| -> Result<_> {
-            let key: Key = str::from_utf8(key)?.parse()?;
-            Ok((Record::parse(&key, str::from_utf8(value)?, timing)?, key))
+            let key: FleetKey = str::from_utf8(key)?.parse()?;
+            Ok((FleetRecord::parse(&key, str::from_utf8(value)?, timing)?, key))
         };
         let mut malformed = Vec::new();
         for (key, value) in records {

@@ -10,7 +10,7 @@ use ratelimit_policy::value::{printable, printable_json};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-pub use self::sink::{Drain, LeftOut};
+pub use self::sink::{Drain, LinesLeftOut};
 
 /// The log target for lines that packets cause. Remote hosts decide how many there are.
 pub const TRAFFIC: &str = "traffic";

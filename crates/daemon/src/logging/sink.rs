@@ -28,19 +28,19 @@ pub struct Sink {
     queue: SyncSender<Option<String>>,
     traffic: Mutex<Budget>,
     general: Mutex<Budget>,
-    left_out: LeftOut,
+    left_out: LinesLeftOut,
 }
 
 pub struct Drain {
     queue: SyncSender<Option<String>>,
     /// Disconnects when the writer has finished.
     finished: Receiver<()>,
-    left_out: LeftOut,
+    left_out: LinesLeftOut,
 }
 
 /// Counts the lines that were over the budget or found the queue full.
 #[derive(Clone, Default)]
-pub struct LeftOut {
+pub struct LinesLeftOut {
     count: Arc<AtomicU64>,
     offered: Arc<Notify>,
 }
@@ -51,7 +51,7 @@ struct Budget {
     used: u32,
 }
 
-pub struct Entry<'a> {
+pub struct LineWriter<'a> {
     sink: &'a Sink,
     budget: &'a Mutex<Budget>,
 }
@@ -67,7 +67,7 @@ pub fn open(escape: fn(&str) -> String) -> (Sink, Drain) {
         }
         drop(running);
     });
-    let left_out = LeftOut::default();
+    let left_out = LinesLeftOut::default();
     let drain = Drain { queue: queue.clone(), finished, left_out: left_out.clone() };
     let [traffic, general] = [TRAFFIC_BUDGET, GENERAL_BUDGET]
         .map(|each_second| Mutex::new(Budget { each_second, since: Instant::now(), used: 0 }));
@@ -85,21 +85,21 @@ impl Budget {
 }
 
 impl<'a> MakeWriter<'a> for Sink {
-    type Writer = Entry<'a>;
+    type Writer = LineWriter<'a>;
 
-    fn make_writer(&'a self) -> Entry<'a> {
-        Entry { sink: self, budget: &self.general }
+    fn make_writer(&'a self) -> LineWriter<'a> {
+        LineWriter { sink: self, budget: &self.general }
     }
 
-    fn make_writer_for(&'a self, event: &Metadata<'_>) -> Entry<'a> {
+    fn make_writer_for(&'a self, event: &Metadata<'_>) -> LineWriter<'a> {
         match event.target() {
-            TRAFFIC => Entry { sink: self, budget: &self.traffic },
+            TRAFFIC => LineWriter { sink: self, budget: &self.traffic },
             _ => self.make_writer(),
         }
     }
 }
 
-impl Write for Entry<'_> {
+impl Write for LineWriter<'_> {
     /// Each call has one whole line.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let Sink { escape, queue, left_out, .. } = self.sink;
@@ -117,7 +117,7 @@ impl Write for Entry<'_> {
     }
 }
 
-impl LeftOut {
+impl LinesLeftOut {
     pub fn count(&self) -> u64 {
         self.count.load(Ordering::Relaxed)
     }
@@ -129,7 +129,7 @@ impl LeftOut {
 }
 
 impl Drain {
-    pub fn left_out(&self) -> LeftOut {
+    pub fn left_out(&self) -> LinesLeftOut {
         self.left_out.clone()
     }
 }

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use crate::{
     handle::Handle,
-    logging::{LeftOut, TRAFFIC},
+    logging::{LinesLeftOut, TRAFFIC},
     state::Daemon,
 };
 
@@ -60,7 +60,7 @@ fn log_and_share(daemon: &Daemon, event: &Event) {
 
 /// Reports how many lines the log's rate limits have dropped. Lines are dropped only while others
 /// are written, so it looks after each line and needs no timer.
-pub async fn log_lines_left_out(handle: Handle, left_out: LeftOut) -> Result<()> {
+pub async fn log_lines_left_out(handle: Handle, left_out: LinesLeftOut) -> Result<()> {
     const PAUSE: Duration = Duration::from_secs(2);
     let in_kernel = || handle.with(|daemon| Ok(daemon.enforcer.filter.lines_left_out()));
     let mut reported = in_kernel().await?;

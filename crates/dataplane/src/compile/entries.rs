@@ -40,7 +40,7 @@ pub fn compile<'a>(
     let entries = policy.entries.iter().map(|entry| (entry.source, Item::Entry(entry)));
     let overridden = policy.overrides.iter().map(|it| (it.source, Item::Override(it)));
     let mut items: Vec<_> =
-        entries.chain(overridden).map(|(net, item)| (Span::of(net), item)).collect();
+        entries.chain(overridden).map(|(net, item)| (AddressSpan::of(net), item)).collect();
     // Networks nest, so in this order each lies within those that are still open.
     items.sort_by_key(|(span, _)| (span.family.index(), span.first, !span.last));
 
@@ -86,7 +86,8 @@ fn close(open: &mut Vec<Layer>, table: &mut TableBuilder, has_ended: impl Fn(&La
 }
 
 pub fn address_set(addresses: &[IpAddr], words: &mut Vec<u64>) -> AddressTable {
-    let mut spans: Vec<_> = addresses.iter().map(|&address| Span::of(address.into())).collect();
+    let mut spans: Vec<_> =
+        addresses.iter().map(|&address| AddressSpan::of(address.into())).collect();
     spans.sort_by_key(|span| span.first);
     spans.dedup();
     AddressTable([Family::IPV4, Family::IPV6].map(|family| {
@@ -102,13 +103,13 @@ pub fn address_set(addresses: &[IpAddr], words: &mut Vec<u64>) -> AddressTable {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Span {
+struct AddressSpan {
     family: Family,
     first: u128,
     last: u128,
 }
 
-impl Span {
+impl AddressSpan {
     fn of(network: IpNet) -> Self {
         let first = Address::from(network.network()).to_bits();
         let last = first | u128::MAX.checked_shr(network.prefix_len().into()).unwrap_or(0);

@@ -28,7 +28,7 @@ pub struct ListLayout {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Role {
+enum SetRole {
     Allow(u32),
     Deny(u32),
     Rule(usize),
@@ -36,11 +36,11 @@ enum Role {
 
 impl ListTables {
     pub fn compile(lists: &Lists) -> Self {
-        fn by_rule(sets: &[(usize, AddressSet)]) -> impl Iterator<Item = (Role, &AddressSet)> {
-            sets.iter().map(|(position, set)| (Role::Rule(*position), set))
+        fn by_rule(sets: &[(usize, AddressSet)]) -> impl Iterator<Item = (SetRole, &AddressSet)> {
+            sets.iter().map(|(position, set)| (SetRole::Rule(*position), set))
         }
-        let sources = ((1..).map(Role::Allow).zip(&lists.allow))
-            .chain((1..).map(Role::Deny).zip(&lists.deny))
+        let sources = ((1..).map(SetRole::Allow).zip(&lists.allow))
+            .chain((1..).map(SetRole::Deny).zip(&lists.deny))
             .chain(by_rule(&lists.from));
         let mut words = vec![0];
         let (listed, splits_ipv6_networks) = merge(&sources.collect_vec(), &mut words);
@@ -68,7 +68,7 @@ impl ListLayout {
 }
 
 /// Also tells whether the table splits an IPv6 /64.
-fn merge(sets: &[(Role, &AddressSet)], words: &mut Vec<u64>) -> (AddressTable, bool) {
+fn merge(sets: &[(SetRole, &AddressSet)], words: &mut Vec<u64>) -> (AddressTable, bool) {
     let mut classes = HashMap::default();
     classes.insert(Default::default(), 0);
     let mut splits = false;
@@ -79,7 +79,7 @@ fn merge(sets: &[(Role, &AddressSet)], words: &mut Vec<u64>) -> (AddressTable, b
             sets.iter().map(|&(role, set)| edges(set, family).map(move |at| (at, role)));
         for (address, role) in all_edges.kmerge() {
             match role {
-                Role::Rule(position) => rules.toggle(position),
+                SetRole::Rule(position) => rules.toggle(position),
                 list => _ = lists.remove(&list) || lists.insert(list),
             }
             let class = (first_lists(&lists), rules);
@@ -96,13 +96,13 @@ fn merge(sets: &[(Role, &AddressSet)], words: &mut Vec<u64>) -> (AddressTable, b
     (AddressTable(tables), splits)
 }
 
-fn first_lists(lists: &BTreeSet<Role>) -> ListClass {
+fn first_lists(lists: &BTreeSet<SetRole>) -> ListClass {
     let mut class = ListClass::default();
     for role in lists.iter().rev() {
         match *role {
-            Role::Allow(number) => class.allowed_by = number,
-            Role::Deny(number) => class.denied_by = number,
-            Role::Rule(_) => {}
+            SetRole::Allow(number) => class.allowed_by = number,
+            SetRole::Deny(number) => class.denied_by = number,
+            SetRole::Rule(_) => {}
         }
     }
     class

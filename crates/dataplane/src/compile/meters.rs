@@ -16,11 +16,11 @@ use ratelimit_policy::{
     value::Algorithm,
 };
 
-use super::Target;
+use super::Platform;
 
 /// What a meter is for, which decides how it is divided into leases.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Role {
+pub enum MeterRole {
     Packets,
     Bytes,
     Network,
@@ -53,24 +53,24 @@ impl fmt::Display for NoRoom {
 impl std::error::Error for NoRoom {}
 
 pub struct MeterTable {
-    target: Target,
+    platform: Platform,
     meters: Vec<Meter>,
     /// By meter.
     longest_refill_times: Vec<u64>,
-    ids: HashMap<(Quota, Role), MeterId>,
+    ids: HashMap<(Quota, MeterRole), MeterId>,
     quotas: HashSet<Quota>,
     /// By unit.
     pub uses_sliding_window: [bool; 2],
 }
 
 impl MeterTable {
-    pub fn new(target: Target) -> Self {
+    pub fn new(platform: Platform) -> Self {
         let (meters, longest_refill_times) = (vec![Meter::unlimited()], vec![0]);
         let (ids, quotas, uses_sliding_window) = Default::default();
-        Self { target, meters, longest_refill_times, ids, quotas, uses_sliding_window }
+        Self { platform, meters, longest_refill_times, ids, quotas, uses_sliding_window }
     }
 
-    pub fn id(&mut self, quota: Option<Quota>, role: Role) -> Result<MeterId> {
+    pub fn id(&mut self, quota: Option<Quota>, role: MeterRole) -> Result<MeterId> {
         let Some(quota) = quota else { return Ok(MeterId::NONE) };
         if let Some(&id) = self.ids.get(&(quota, role)) {
             return Ok(id);
@@ -79,7 +79,7 @@ impl MeterTable {
         let fits = self.quotas.len() <= MAX_LIMITS && self.meters.len() < MAX_METERS;
         ensure!(fits, NoRoom::Limits);
         let (unit, largest) = match role {
-            Role::Bytes => (Unit::Bytes, LARGEST_PACKET as u32),
+            MeterRole::Bytes => (Unit::Bytes, LARGEST_PACKET as u32),
             _ => (Unit::Packets, 1),
         };
         self.uses_sliding_window[unit as usize] |= quota.algorithm == Algorithm::SlidingWindow;
@@ -91,7 +91,7 @@ impl MeterTable {
     }
 
     /// What each meter was made for.
-    pub fn into_keys(self) -> impl Iterator<Item = (Quota, Role)> {
+    pub fn into_keys(self) -> impl Iterator<Item = (Quota, MeterRole)> {
         self.ids.into_keys()
     }
 
@@ -103,18 +103,18 @@ impl MeterTable {
         ids.into_iter().map(|id| self.longest_refill_times[usize::from(id.0)]).max().unwrap_or(0)
     }
 
-    fn meter(&self, quota: Quota, role: Role) -> Meter {
+    fn meter(&self, quota: Quota, role: MeterRole) -> Meter {
         let (Quota { count, burst, .. }, period) = (quota, nanos(quota.period));
         let mut meter =
-            Meter::new(algorithm(quota.algorithm), count, period, burst, nanos(self.target.tick));
+            Meter::new(algorithm(quota.algorithm), count, period, burst, nanos(self.platform.tick));
         // A source's packets mostly reach one CPU. A network's reach all, and a total has two
         // entries on each.
         let (holders, most) = match role {
-            Role::Packets => (1, LeaseSize::MOST_PACKETS),
-            Role::Bytes => (1, LeaseSize::MOST_BYTES),
-            Role::Network => (self.target.cpus, LeaseSize::MOST_PACKETS),
-            Role::Total => (2 * self.target.cpus, LeaseSize::MOST_PACKETS),
-            Role::Internal => return meter,
+            MeterRole::Packets => (1, LeaseSize::MOST_PACKETS),
+            MeterRole::Bytes => (1, LeaseSize::MOST_BYTES),
+            MeterRole::Network => (self.platform.cpus, LeaseSize::MOST_PACKETS),
+            MeterRole::Total => (2 * self.platform.cpus, LeaseSize::MOST_PACKETS),
+            MeterRole::Internal => return meter,
         };
         meter.lease = LeaseSize::new(&meter, count, period, holders, most);
         meter

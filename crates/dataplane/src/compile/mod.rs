@@ -25,7 +25,7 @@ use ratelimit_policy::{
     value::Algorithm,
 };
 
-use self::meters::{MeterTable, Role, phases};
+use self::meters::{MeterRole, MeterTable, phases};
 pub use self::{
     changes::Digest,
     lists::{ListLayout, ListTables},
@@ -38,13 +38,13 @@ const LOG_LINES: (u64, u64) = (20, 2);
 
 /// What the compiler needs to know about the filter that will run its output.
 #[derive(Clone, Copy)]
-pub struct Target {
+pub struct Platform {
     pub tick: Duration,
     /// Those that are online.
     pub cpus: u32,
 }
 
-impl Target {
+impl Platform {
     /// For output that will not run.
     fn any() -> Self {
         Self { tick: ratelimit_policy::clock::tick(), cpus: 1 }
@@ -67,12 +67,12 @@ pub fn compile(
     policy: &Policy,
     ids: &[RuleId],
     lists: &ListLayout,
-    target: Target,
+    platform: Platform,
 ) -> Result<Compiled> {
     let named = &policy.rules[..policy.rules.len().saturating_sub(1)];
     ensure!(named.len() <= MAX_RULES, "there are more than {MAX_RULES} rules; merge some");
     let mut bank: Box<Bank> = bytemuck::zeroed_box();
-    let mut meters = MeterTable::new(target);
+    let mut meters = MeterTable::new(platform);
 
     bank.positions.fill(MAX_RULES as u16 + 1);
     for ((position, rule), &id) in positioned(policy).zip(ids) {
@@ -102,7 +102,7 @@ pub fn compile(
         first: u32::from(*ports.start()),
         len: ports.len() as u32,
     });
-    bank.log_budget = per_second(LOG_LINES.1, LOG_LINES.0, target.tick);
+    bank.log_budget = per_second(LOG_LINES.1, LOG_LINES.0, platform.tick);
     bank.meters[..meters.all().len()].copy_from_slice(meters.all());
 
     let flag = |flag, set| if set { flag } else { 0 };
@@ -131,7 +131,7 @@ pub fn compile(
 /// Fails where [`compile`] would, and needs no kernel.
 pub fn check(policy: &Policy, lists: &Lists) -> Result<()> {
     let ids = vec![RuleId::NONE; policy.rules.len()];
-    compile(policy, &ids, &ListTables::compile(lists).layout, Target::any()).map(drop)
+    compile(policy, &ids, &ListTables::compile(lists).layout, Platform::any()).map(drop)
 }
 
 /// The rules with their positions in a bank, where `default` has a fixed one.
@@ -166,7 +166,7 @@ fn compile_rule(rule: &Rule, id: RuleId, table: &mut MeterTable) -> Result<compi
     }
     if let Some((prefixes, limit)) = rule.network {
         compiled.network_prefix = by_family(prefixes);
-        compiled.network = table.id(Limit::from(limit).packets(), Role::Network)?;
+        compiled.network = table.id(Limit::from(limit).packets(), MeterRole::Network)?;
     }
     if let Some(rate) = rule.new_sources {
         let count = rate.count.get();
@@ -174,14 +174,14 @@ fn compile_rule(rule: &Rule, id: RuleId, table: &mut MeterTable) -> Result<compi
         let (algorithm, period) = (Algorithm::TokenBucket, rate.period);
         let burst = if period > Duration::from_secs(1) { count } else { in_a_second };
         compiled.new_sources =
-            table.id(Some(Quota { algorithm, count, period, burst }), Role::Internal)?;
+            table.id(Some(Quota { algorithm, count, period, burst }), MeterRole::Internal)?;
     }
     // A dry rule bans nobody, since a ban would hold on every port.
     if let Some(ban) = rule.ban.filter(|_| !rule.dry_run) {
         let (algorithm, count) = (Algorithm::FixedWindow, ban.after);
         compiled.strikes = table.id(
             Some(Quota { algorithm, count, period: ban.within, burst: count }),
-            Role::Internal,
+            MeterRole::Internal,
         )?;
         compiled.ban_nanos = nanos(ban.duration);
     }
@@ -193,10 +193,10 @@ fn compile_rule(rule: &Rule, id: RuleId, table: &mut MeterTable) -> Result<compi
 
 fn compile_limits(limits: &Limits, table: &mut MeterTable) -> Result<Meters> {
     Ok(Meters {
-        packets: table.id(limits.source.packets(), Role::Packets)?,
-        bytes: table.id(limits.source.bytes(), Role::Bytes)?,
+        packets: table.id(limits.source.packets(), MeterRole::Packets)?,
+        bytes: table.id(limits.source.bytes(), MeterRole::Bytes)?,
         total: table
-            .id(limits.total.and_then(|total| Limit::from(total).packets()), Role::Total)?,
+            .id(limits.total.and_then(|total| Limit::from(total).packets()), MeterRole::Total)?,
     })
 }
 

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use ratelimit_common::policy::{MAX_OVERRIDE_CHAIN, MeterId, OverrideMeters, OverrideNode, PHASES};
 use ratelimit_policy::model::{Action, Inheritance, Limit, Override, Policy};
 
-use super::meters::{MeterTable, NoRoom, Role, phases};
+use super::meters::{MeterRole, MeterTable, NoRoom, phases};
 
 /// The overrides that cover some addresses, the longest prefix first.
 #[derive(Clone, Copy, Default)]
@@ -101,8 +101,8 @@ impl<'a> OverrideWriter<'a> {
         for (limit, longest) in inherited.distinct.iter().zip(&mut inherited.longest_refill_times) {
             let own = it.limit.over(limit);
             let pair = [
-                self.meters.id(own.packets(), Role::Packets)?,
-                self.meters.id(own.bytes(), Role::Bytes)?,
+                self.meters.id(own.packets(), MeterRole::Packets)?,
+                self.meters.id(own.bytes(), MeterRole::Bytes)?,
             ];
             *longest = self.meters.longest_refill_time(pair).max(*longest);
             ids.push(pair);

@@ -10,8 +10,8 @@ use ratelimit_common::policy::{MAX_LIMITS, MAX_METERS, MAX_OVERRIDE_CHAIN, RuleI
 use ratelimit_policy::model::{Action, Inheritance, Limit, Override, Policy, Quota, Rule};
 
 use super::{
-    Target, compile_rule,
-    meters::{MeterTable, NoRoom, Role},
+    Platform, compile_rule,
+    meters::{MeterRole, MeterTable, NoRoom},
 };
 
 /// Counts what a policy takes up. A replacement that does not fit changes nothing.
@@ -129,14 +129,14 @@ fn inherited(
     rule.limits_in_turn().filter(move |_| applies).map(|it| inheritance.of(&it.source)).unique()
 }
 
-fn meters(given: &Limit, inherited: &Limit) -> impl Iterator<Item = (Quota, Role)> + use<> {
+fn meters(given: &Limit, inherited: &Limit) -> impl Iterator<Item = (Quota, MeterRole)> + use<> {
     let own = given.over(inherited);
-    let packets = own.packets().map(|quota| (quota, Role::Packets));
-    packets.into_iter().chain(own.bytes().map(|quota| (quota, Role::Bytes)))
+    let packets = own.packets().map(|quota| (quota, MeterRole::Packets));
+    packets.into_iter().chain(own.bytes().map(|quota| (quota, MeterRole::Bytes)))
 }
 
-fn own_meters(rule: &Rule) -> impl Iterator<Item = (Quota, Role)> {
-    let mut table = MeterTable::new(Target::any());
+fn own_meters(rule: &Rule) -> impl Iterator<Item = (Quota, MeterRole)> {
+    let mut table = MeterTable::new(Platform::any());
     // One rule cannot fill the table.
     compile_rule(rule, RuleId::NONE, &mut table).ok();
     table.into_keys()
@@ -144,13 +144,13 @@ fn own_meters(rule: &Rule) -> impl Iterator<Item = (Quota, Role)> {
 
 #[derive(Default)]
 struct MeterUse {
-    meters: Uses<(Quota, Role)>,
+    meters: Uses<(Quota, MeterRole)>,
     quotas: Uses<Quota>,
 }
 
 impl MeterUse {
     /// Adds all or none.
-    fn add(&mut self, meters: impl Iterator<Item = (Quota, Role)>) -> Result<(), NoRoom> {
+    fn add(&mut self, meters: impl Iterator<Item = (Quota, MeterRole)>) -> Result<(), NoRoom> {
         let mut added = Vec::new();
         for meter in meters {
             added.push(meter);
@@ -165,7 +165,7 @@ impl MeterUse {
         Ok(())
     }
 
-    fn remove(&mut self, meters: impl Iterator<Item = (Quota, Role)>) {
+    fn remove(&mut self, meters: impl Iterator<Item = (Quota, MeterRole)>) {
         for (quota, _) in meters.filter(|&meter| self.meters.remove(meter)) {
             self.quotas.remove(quota);
         }

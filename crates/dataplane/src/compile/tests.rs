@@ -34,7 +34,7 @@ fn rule(matches: Match) -> Rule {
 fn compiled(matches: Vec<Match>, entries: Vec<Entry>, lists: &ListTables) -> Compiled {
     let rules: Vec<_> = matches.into_iter().chain([Match::default()]).map(rule).collect();
     let ids = vec![RuleId::NONE; rules.len()];
-    compile(&Policy { entries, ..policy(rules) }, &ids, &lists.layout, Target::any()).unwrap()
+    compile(&Policy { entries, ..policy(rules) }, &ids, &lists.layout, Platform::any()).unwrap()
 }
 
 fn policy(rules: Vec<Rule>) -> Policy {
@@ -164,7 +164,7 @@ proptest! {
 fn with_overrides(rules: Vec<Rule>, overrides: Vec<Override>) -> Result<Compiled> {
     let ids = vec![RuleId::NONE; rules.len()];
     let lists = ListTables::compile(&Lists::default());
-    compile(&Policy { overrides, ..policy(rules) }, &ids, &lists.layout, Target::any())
+    compile(&Policy { overrides, ..policy(rules) }, &ids, &lists.layout, Platform::any())
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use anyhow::Result;
 use ipnet::IpNet;
+use ratelimit_api::report::Tokens;
 use ratelimit_common::{
     meter::{Algorithm, Bucket, Cells, FixedWindow, Meter, SlidingWindow, Unit},
     outcome::Reason,
@@ -24,15 +25,15 @@ use super::{
 };
 
 #[derive(Clone, Debug)]
-pub struct Explanation {
+pub struct AddressView {
     /// What `allow` and `deny` come to, from any input.
     pub access: Option<Access>,
     /// The position of the first set in `Lists::allow` that holds the address.
     pub allowed_by: Option<usize>,
     pub denied_by: Option<usize>,
     pub ban: Option<Ban>,
-    /// Drops as a denied or banned source, and the reason for the last.
-    pub dropped_whole: (u64, Option<Reason>),
+    /// Drops as a denied or banned source.
+    pub dropped_whole: u64,
     /// In order of decision.
     pub rules: Vec<RuleView>,
 }
@@ -54,13 +55,7 @@ pub struct RuleView {
     pub on_probation: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tokens {
-    pub left: u64,
-    pub of: u64,
-}
-
-pub fn explain(maps: &Arc<Maps>, publisher: &Publisher, ip: IpAddr) -> Result<Explanation> {
+pub fn explain(maps: &Arc<Maps>, publisher: &Publisher, ip: IpAddr) -> Result<AddressView> {
     let (tables, names, bank, now) =
         (publisher.in_force()?, publisher.names(), maps.bank(), clock::now());
     let source = tables.classify(bank, ip)?;
@@ -99,7 +94,7 @@ pub fn explain(maps: &Arc<Maps>, publisher: &Publisher, ip: IpAddr) -> Result<Ex
             let cells =
                 publisher.cells[unit as usize].as_ref().map(|cells| cells.get(&id)).transpose()?;
             let limits = rule.action == Action::LIMIT && meter.is_set();
-            anyhow::Ok(limits.then(|| Tokens::of(meter, word, cells.flatten())))
+            anyhow::Ok(limits.then(|| tokens_of(meter, word, cells.flatten())))
         };
         rules.push(RuleView {
             rule: name.to_string(),
@@ -116,32 +111,24 @@ pub fn explain(maps: &Arc<Maps>, publisher: &Publisher, ip: IpAddr) -> Result<Ex
         });
     }
 
-    let mut whole = Sent::NOTHING;
-    unrecorded
-        .iter()
-        .filter(|(key, _)| key.rule() == RuleId::NONE)
-        .for_each(|(_, it)| whole.add(*it));
+    let whole = unrecorded.iter().filter(|(key, _)| key.rule() == RuleId::NONE);
     let position = |number: u32| (number as usize).checked_sub(1);
-    Ok(Explanation {
+    Ok(AddressView {
         access: source.access(),
         allowed_by: position(class.lists.allowed_by),
         denied_by: position(class.lists.denied_by),
         ban: Bans::new(maps, names).find(|banned| banned.contains(&judged_as))?.pop(),
-        dropped_whole: (whole.dropped, whole.last_drop.reason()),
+        dropped_whole: whole.map(|(_, sent)| sent.dropped).sum(),
         rules,
     })
 }
 
-impl Tokens {
-    fn of(meter: &Meter, word: Option<&Word>, cells: Option<Cells>) -> Self {
-        let now = clock::now();
-        let left = match meter.algorithm {
-            Algorithm::SLIDING_WINDOW => {
-                cells.map(|cells| SlidingWindow(meter).tokens(&cells, now))
-            }
-            Algorithm::FIXED_WINDOW => word.map(|word| FixedWindow(meter).tokens(word, now)),
-            _ => word.map(|word| Bucket(meter).tokens(word, now)),
-        };
-        Self { left: left.unwrap_or(meter.burst()), of: meter.burst() }
-    }
+fn tokens_of(meter: &Meter, word: Option<&Word>, cells: Option<Cells>) -> Tokens {
+    let now = clock::now();
+    let left = match meter.algorithm {
+        Algorithm::SLIDING_WINDOW => cells.map(|cells| SlidingWindow(meter).tokens(&cells, now)),
+        Algorithm::FIXED_WINDOW => word.map(|word| FixedWindow(meter).tokens(word, now)),
+        _ => word.map(|word| Bucket(meter).tokens(word, now)),
+    };
+    Tokens { left: left.unwrap_or(meter.burst()), of: meter.burst() }
 }

@@ -9,19 +9,19 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::{Ebpf, maps::MapData};
-use ratelimit_policy::model::{Lists, Policy};
+use ratelimit_policy::model::Policy;
 
 use super::{
     bans::Bans,
     counters::{Counter, Counters},
     events::{Events, Floods},
-    explain::{self, Explanation},
+    explain::{self, AddressView},
     maps::{self, Maps},
     migrate,
     peers::PeerScanner,
-    pins::Pins,
+    pins::MapPins,
     program::{Framing, Program},
-    publish::{Prepared, Publisher},
+    publish::{PreparedPolicy, Publisher},
     sizes::{Machine, Sizes},
     sources::Reader,
     sys::random,
@@ -38,7 +38,7 @@ pub struct Filter {
 }
 
 enum Home {
-    Pinned(Pins),
+    Pinned(MapPins),
     /// Maps can be shared only through pins, so these are for one program.
     Private(Option<Ebpf>),
 }
@@ -48,7 +48,7 @@ impl Filter {
     /// goes on enforcing its policy until [`Filter::apply`].
     pub fn open(pins: &Path, max_sources: u32) -> Result<Self> {
         let sizes = Sizes { sources: max_sources, machine: Machine::this()?, simulated: false };
-        let pins = Pins::open(pins, max_sources, sizes.machine.online_cpus)?;
+        let pins = MapPins::open(pins, max_sources, sizes.machine.online_cpus)?;
         let maps =
             Maps::of(&maps::instantiate(sizes, Some(&pins), None, Framing::Ethernet)?, sizes)?;
         maps.control().seed.replace(0, random());
@@ -115,21 +115,17 @@ impl Filter {
     }
 
     /// Does all that can fail, and changes no verdict. `None` keeps the lists that are loaded.
-    pub fn prepare(&mut self, policy: &Policy, lists: Option<&Lists>) -> Result<Prepared> {
-        self.prepare_loaded(policy, lists.map(LoadedLists::new).transpose()?.map(Arc::new))
-    }
-
-    pub fn prepare_loaded(
+    pub fn prepare(
         &mut self,
         policy: &Policy,
         lists: Option<Arc<LoadedLists>>,
-    ) -> Result<Prepared> {
+    ) -> Result<PreparedPolicy> {
         let pins = if let Home::Pinned(pins) = &self.home { Some(pins) } else { None };
         self.publisher.prepare(policy, lists, pins)
     }
 
     /// An error means that the old policy is still in force.
-    pub fn apply(&mut self, prepared: Prepared) -> Result<()> {
+    pub fn apply(&mut self, prepared: PreparedPolicy) -> Result<()> {
         // The first policy tells what the old records' words mean. No link has switched yet.
         if let (Home::Pinned(pins), Err(_)) = (&self.home, self.publisher.in_force()) {
             for predecessor in pins.predecessors()? {
@@ -169,7 +165,7 @@ impl Filter {
         self.publisher.in_force()?.blocks_tcp(self.maps.bank(), client, server)
     }
 
-    pub fn explain(&self, address: IpAddr) -> Result<Explanation> {
+    pub fn explain(&self, address: IpAddr) -> Result<AddressView> {
         explain::explain(&self.maps, &self.publisher, address)
     }
 

@@ -19,11 +19,11 @@ use ratelimit_policy::clock::nanos;
 
 use super::{
     mapped::Mapped,
-    pins::Pins,
+    pins::MapPins,
     program::Framing,
     sizes::Sizes,
     sys::{ElementCommand, element},
-    table::Table,
+    table::BpfHashMap,
 };
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/ratelimit.o");
@@ -53,7 +53,7 @@ pub const SHARED: [&str; 18] = [
 /// Opens or creates the maps of one program. Its counters are pinned if it has an interface.
 pub fn instantiate(
     sizes: Sizes,
-    pins: Option<&Pins>,
+    pins: Option<&MapPins>,
     interface: Option<&str>,
     framing: Framing,
 ) -> Result<Ebpf> {
@@ -95,11 +95,11 @@ pub struct Maps {
     pub state_map: MapData,
     pub tables: MapData,
     pub names: MapData,
-    pub records: Table<RecordId, Record>,
+    pub records: BpfHashMap<RecordId, Record>,
     pub slots: MapData,
     pub cells: MapData,
-    pub bans: Table<SourceKey, BanRecord>,
-    pub tallies: Table<SourceKey, Tally>,
+    pub bans: BpfHashMap<SourceKey, BanRecord>,
+    pub tallies: BpfHashMap<SourceKey, Tally>,
     pub admission: MapData,
     pub cache: MapData,
     pub cache_keys: MapData,
@@ -119,11 +119,11 @@ impl Maps {
             state_map: map("STATE")?,
             tables: map("TABLES")?,
             names: map("NAMES")?,
-            records: Table::new(map("RECORDS")?)?,
+            records: BpfHashMap::new(map("RECORDS")?)?,
             slots: map("SLOTS")?,
             cells: map("CELLS")?,
-            bans: Table::new(map("BANS")?)?,
-            tallies: Table::new(map("TALLIES")?)?,
+            bans: BpfHashMap::new(map("BANS")?)?,
+            tallies: BpfHashMap::new(map("TALLIES")?)?,
             admission: map("ADMISSION")?,
             cache: map("CACHE")?,
             cache_keys: map("CACHE_KEYS")?,

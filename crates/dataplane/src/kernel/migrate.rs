@@ -20,7 +20,7 @@ use super::{
     mapped::Mapped,
     maps::Maps,
     pins::{LAYOUT, Predecessor},
-    table::{self, Table},
+    table::{self, BpfHashMap},
 };
 
 /// Who is known carries over from any layout, as far as there is room. Each source's and network's
@@ -49,7 +49,7 @@ fn from_slots(
     import: impl Fn(&SourceKey, &Record) -> Result<()>,
 ) -> Result<()> {
     match open(from, "RECORDS")?.filter(|_| from.layout == Some(LAYOUT)) {
-        Some(records) => Table::<RecordId, Record>::new(records)?.scan(|_, record| {
+        Some(records) => BpfHashMap::<RecordId, Record>::new(records)?.scan(|_, record| {
             let key = slots.get(record.slot.get().0 as usize).and_then(Slot::key);
             key.map_or(Ok(()), |key| import(&key, record))
         }),
@@ -179,7 +179,7 @@ impl Importer<'_> {
 pub fn bans(from: &Predecessor, to: &Maps) -> Result<()> {
     let Some(old) = open(from, "BANS")? else { return Ok(()) };
     let now = clock::now();
-    Table::<SourceKey, BanRecord>::new(old)?.scan(|key, ban| {
+    BpfHashMap::<SourceKey, BanRecord>::new(old)?.scan(|key, ban| {
         if now < ban.until && to.bans.insert(key, ban)? {
             to.enforce_ban(key, ban.until);
         }

@@ -15,7 +15,7 @@ use ratelimit_api::paths::pin_name;
 pub const LAYOUT: u32 = 4;
 const WORKING: &str = "maps-";
 
-pub struct Pins {
+pub struct MapPins {
     root: PathBuf,
     working: PathBuf,
     /// What this daemon has made, and takes away again if it fails to start.
@@ -28,7 +28,7 @@ pub struct Predecessor {
     pub layout: Option<u32>,
 }
 
-impl Pins {
+impl MapPins {
     pub fn open(root: &Path, max_sources: u32, online_cpus: u32) -> Result<Self> {
         let working = root.join(format!("{WORKING}{LAYOUT}-{max_sources}-{online_cpus}"));
         let mut pins = Self { root: root.to_owned(), working, provisional: Vec::new() };
@@ -83,7 +83,7 @@ impl Pins {
     }
 }
 
-impl Drop for Pins {
+impl Drop for MapPins {
     fn drop(&mut self) {
         for folder in &self.provisional {
             // The error that ended the start is the one to report.

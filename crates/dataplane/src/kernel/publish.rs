@@ -17,12 +17,12 @@ use super::{
     counters::Counters,
     mapped::Mapped,
     maps::{Maps, create_inner, set_inner},
-    pins::Pins,
+    pins::MapPins,
     rule_slots::{RuleNames, RuleSlots},
-    table::Table,
+    table::BpfHashMap,
     tables::{Block, LoadedLists, Tables, word_array},
 };
-use crate::compile::{self, Compiled, Digest, Target};
+use crate::compile::{self, Compiled, Digest, Platform};
 
 pub struct Publisher {
     maps: Arc<Maps>,
@@ -30,17 +30,17 @@ pub struct Publisher {
     state: Mapped<State>,
     pub slots: RuleSlots,
     /// By unit, once a limit has used a sliding window.
-    pub cells: [Option<Table<RecordId, Cells>>; 2],
+    pub cells: [Option<BpfHashMap<RecordId, Cells>>; 2],
     /// `None` until this daemon has applied a policy.
     in_force: Option<Tables>,
 }
 
-pub struct Prepared {
+pub struct PreparedPolicy {
     pub(super) compiled: Compiled,
     tables: Tables,
 }
 
-impl Prepared {
+impl PreparedPolicy {
     /// Like [`Filter::blocks_tcp`](super::Filter::blocks_tcp), once this policy is applied.
     pub fn blocks_tcp(&self, client: SocketAddr, server: SocketAddr) -> Result<Option<Block>> {
         self.tables.blocks_tcp(&self.compiled.bank, client, server)
@@ -71,15 +71,15 @@ impl Publisher {
         &mut self,
         policy: &Policy,
         lists: Option<Arc<LoadedLists>>,
-        pins: Option<&Pins>,
-    ) -> Result<Prepared> {
+        pins: Option<&MapPins>,
+    ) -> Result<PreparedPolicy> {
         let lists = match lists {
             Some(lists) => lists,
             None => self.in_force()?.lists.clone(),
         };
         let (ids, machine) = (self.slots.plan(policy, self.maps.bank())?, self.maps.sizes.machine);
-        let target = Target { tick: machine.tick, cpus: machine.online_cpus };
-        let compiled = compile::compile(policy, &ids, &lists.layout, target)?;
+        let platform = Platform { tick: machine.tick, cpus: machine.online_cpus };
+        let compiled = compile::compile(policy, &ids, &lists.layout, platform)?;
         for unit in [Unit::Packets, Unit::Bytes] {
             if compiled.uses_sliding_window[unit as usize] && self.cells[unit as usize].is_none() {
                 self.cells[unit as usize] = Some(self.create_cells(unit, pins)?);
@@ -87,7 +87,7 @@ impl Publisher {
         }
         let (names, entries) =
             (RuleNames::new(policy, &ids), word_array("entries", &compiled.words)?);
-        Ok(Prepared {
+        Ok(PreparedPolicy {
             compiled,
             tables: Tables { names, entries, lists, digest: Digest::of(policy) },
         })
@@ -96,7 +96,7 @@ impl Publisher {
     /// An error means that the old policy is still in force.
     pub fn apply(
         &mut self,
-        Prepared { compiled, tables }: Prepared,
+        PreparedPolicy { compiled, tables }: PreparedPolicy,
         counters: &Counters,
     ) -> Result<()> {
         let (maps, Compiled { mut bank, mut flags, own_ports, .. }) = (self.maps.clone(), compiled);
@@ -158,7 +158,11 @@ impl Publisher {
     }
 
     /// A sliding window needs as much memory again, so its map is made only on demand.
-    fn create_cells(&self, unit: Unit, pins: Option<&Pins>) -> Result<Table<RecordId, Cells>> {
+    fn create_cells(
+        &self,
+        unit: Unit,
+        pins: Option<&MapPins>,
+    ) -> Result<BpfHashMap<RecordId, Cells>> {
         let pin = pins.map(|pins| pins.map(&format!("CELLS_{}", unit as u32)));
         let map = match &pin {
             Some(pin) if pin.exists() => MapData::from_pin(pin)?,
@@ -171,6 +175,6 @@ impl Publisher {
             }
         };
         set_inner(&self.maps.cells, unit as u32, Some(&map))?;
-        Table::new(map)
+        BpfHashMap::new(map)
     }
 }

@@ -1,6 +1,6 @@
 //! The real program, attached to nothing, on a clock and CPUs that the caller chooses.
 
-use std::{mem::offset_of, time::Duration};
+use std::{mem::offset_of, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use ratelimit_common::{outcome::Outcome, policy::RuleSlot, settings::TestInput, time::Tick};
@@ -9,7 +9,7 @@ use ratelimit_policy::{
     model::{Lists, Policy},
 };
 
-use super::{Filter, Framing, Machine, mapped::Mapped, program::BatchRunner};
+use super::{Filter, Framing, LoadedLists, Machine, mapped::Mapped, program::BatchRunner};
 
 pub struct Simulation {
     /// Its counters and sources tell what became of the packets.
@@ -57,6 +57,7 @@ impl Simulation {
 
     /// `None` keeps the lists that are loaded.
     pub fn apply(&mut self, policy: &Policy, lists: Option<&Lists>) -> Result<()> {
+        let lists = lists.map(LoadedLists::new).transpose()?.map(Arc::new);
         let prepared = self.filter.prepare(policy, lists)?;
         self.filter.apply(prepared)?;
         let names = self.filter.publisher.names();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use foldhash::HashMap;
 use itertools::Itertools;
+use ratelimit_api::report::TableStatus;
 use ratelimit_common::{
     policy::RuleId,
     state::{CacheKeys, CacheSet, Slot, SourceKey, Tier},
@@ -17,14 +18,6 @@ use super::{
     rule_slots::RuleNames,
     scan::{Scan, ScanRow, Sent},
 };
-
-#[derive(Clone, Copy, Debug)]
-pub struct TableUse {
-    pub sources: u64,
-    pub max_sources: u64,
-    pub probation: u64,
-    pub bans: u64,
-}
 
 /// For scans that take too long for the daemon's own thread.
 #[derive(Clone)]
@@ -112,7 +105,7 @@ impl Reader {
         Ok(drops)
     }
 
-    pub fn table_use(&self) -> Result<TableUse> {
+    pub fn table_use(&self) -> Result<TableStatus> {
         let state = self.maps.state();
         let used = |tier| state.records[tier as usize].get();
         let (now, mut bans) = (clock::now(), 0);
@@ -122,7 +115,7 @@ impl Reader {
                 Ok(())
             })?;
         }
-        Ok(TableUse {
+        Ok(TableStatus {
             sources: used(Tier::Main),
             max_sources: self.maps.sizes.sources.into(),
             probation: used(Tier::Probation),

@@ -14,12 +14,12 @@ use super::{
 const BATCH: usize = 2048;
 
 /// `V` is one of the map types of `ratelimit_common`, for which any bytes are valid.
-pub struct Table<K, V> {
+pub struct BpfHashMap<K, V> {
     map: MapData,
     types: PhantomData<fn() -> (K, V)>,
 }
 
-impl<K: Pod, V: Zeroable> Table<K, V> {
+impl<K: Pod, V: Zeroable> BpfHashMap<K, V> {
     pub fn new(map: MapData) -> Result<Self> {
         let value_size = map.info()?.value_size() as usize;
         ensure!(value_size == size_of::<V>() && has_keys::<K>(&map)?, OTHER_LAYOUT);

@@ -2,17 +2,17 @@
 
 use std::net::IpAddr;
 
-use ratelimit_api::report::{BanRow, ExplainedRule, Explanation, Tokens};
+use ratelimit_api::report::{BanRow, ExplainedRule, Explanation};
 use ratelimit_policy::{
     lists::{ListReport, ListRole},
     model::{Action, Limits, ListedOverride, ListedRule, Listing},
 };
 
-use crate::kernel::{self, RuleView};
+use crate::kernel::{AddressView, RuleView};
 
 pub fn explanation(
     address: IpAddr,
-    seen: kernel::Explanation,
+    seen: AddressView,
     listing: Listing,
     lists: &[ListReport],
     dry_run: bool,
@@ -35,7 +35,7 @@ pub fn explanation(
         access: seen.access,
         lists: lists.iter().filter(holds).cloned().collect(),
         ban: seen.ban.map(BanRow::from),
-        dropped_whole: seen.dropped_whole.0,
+        dropped_whole: seen.dropped_whole,
         rules: rules.collect(),
         entries: listing.about(address).entries,
         dry_run,
@@ -50,7 +50,6 @@ fn explain_rule(
     let r#override = r#override.filter(|_| rule.action == Action::Limit);
     let own = rule.limits.source;
     let source = r#override.map_or(own, |it| it.limit.inheriting(&own));
-    let tokens = |kernel::Tokens { left, of }| Tokens { left, of };
     ExplainedRule {
         rule: view.rule,
         matches: rule.matches.clone(),
@@ -58,8 +57,8 @@ fn explain_rule(
         limits: Limits { source, ..rule.limits },
         r#override: r#override.cloned(),
         counted_as: view.source.into(),
-        tokens: view.packets.map(tokens),
-        byte_tokens: view.bytes.map(tokens),
+        tokens: view.packets,
+        byte_tokens: view.bytes,
         passed: view.passed,
         dropped: view.dropped,
         reason: view.reason.map(|reason| reason.name().to_owned()),

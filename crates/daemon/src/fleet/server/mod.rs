@@ -12,7 +12,7 @@ use anyhow::Result;
 use ratelimit_policy::clock;
 use redis::{FromRedisValue, Script, ScriptInvocation, aio::MultiplexedConnection};
 
-use super::record::{Edit, Key, Record, Timing, millis_left};
+use super::record::{Edit, FleetKey, FleetRecord, Timing, millis_left};
 
 /// Records in one call: few enough that the server's other clients hardly wait.
 pub const PAGE: usize = 2000;
@@ -46,7 +46,7 @@ pub struct Bookmark {
     position: Option<u64>,
 }
 
-pub struct Page {
+pub struct LogPage {
     pub timing: Timing,
     /// The server has forgotten the removals before this time on its clock.
     pub horizon: u64,
@@ -78,11 +78,11 @@ impl Server {
         bookmark: Bookmark,
         horizon: u64,
         (host, report): (&str, &str),
-    ) -> Result<Option<Page>> {
+    ) -> Result<Option<LogPage>> {
         let mut call = self.call(&PULL, Some(bookmark));
         call.arg((bookmark.position(), PAGE, horizon, host, report));
         let reply: Option<(u64, u64, u64, _)> = self.run(&call).await?;
-        Ok(reply.map(|(server_millis, horizon, position, records)| Page {
+        Ok(reply.map(|(server_millis, horizon, position, records)| LogPage {
             timing: Timing { server_millis, here: clock::now() },
             horizon,
             bookmark: Bookmark { position: Some(position), ..bookmark },
@@ -101,9 +101,12 @@ impl Server {
     }
 
     /// Offers the server `records`, and returns how many of them it lacked.
-    pub async fn restore(&mut self, records: impl Iterator<Item = (&Key, &Record)>) -> Result<u64> {
+    pub async fn restore(
+        &mut self,
+        records: impl Iterator<Item = (&FleetKey, &FleetRecord)>,
+    ) -> Result<u64> {
         let (mut call, now) = (self.call(&RESTORE, None), clock::now());
-        for (key, Record { version, until, kept_until, body, .. }) in records {
+        for (key, FleetRecord { version, until, kept_until, body, .. }) in records {
             let (left, kept) = (millis_left(*until, now), millis_left(*kept_until, now));
             call.arg((key.to_string(), version.0, left, kept, serde_json::to_string(body)?));
         }
