@@ -4,8 +4,9 @@ use core::intrinsics::{likely, unlikely};
 
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_ns};
 use ratelimit_common::{
+    meter::LEASE_LIFE,
     shared::Shared,
-    time::{CoarseMoment, MILLISECOND, Moment, SECOND, Tick},
+    time::{CoarseMoment, MILLISECOND, Moment, Tick},
 };
 
 use crate::maps::{self, setting};
@@ -34,10 +35,12 @@ pub fn tick_nanos() -> u32 {
     setting!(tick_nanos).max(1)
 }
 
-/// Whole ticks in `nanos`, up to a second's.
+/// Whole ticks in `nanos`, up to those of a lease's life.
 #[inline(always)]
 pub fn ticks_in(nanos: u64) -> u16 {
-    (nanos.min(SECOND) as u32 / tick_nanos()) as u16
+    // Halved, because dividing 32 bits is much faster on older processors.
+    const { assert!(LEASE_LIFE / 2 <= u32::MAX as u64) };
+    ((nanos.min(LEASE_LIFE) / 2) as u32 / tick_nanos().div_ceil(2).max(1)) as u16
 }
 
 /// One CPU's latest reading of the precise clock. It is renewed in each tick, and when a verdict

@@ -35,7 +35,9 @@ impl Contender {
 
     pub fn introduce(&mut self, rig: &mut Rig) -> Result<()> {
         rig.plug(&self.program)?;
-        self.ledger.record_trickle(rig.introduce(&self.host, self.row.traffic)?);
+        for _ in 0..self.row.introductions() {
+            self.ledger.record_trickle(rig.introduce(&self.host, self.row.traffic)?);
+        }
         Ok(())
     }
 

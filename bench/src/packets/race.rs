@@ -69,7 +69,9 @@ pub fn run(row: &Row, options: &Options) -> Result<Outcome> {
             idle.push(Contender::new(rig, rig.idle(lane)?, host, row)?);
         }
     }
-    ours.iter_mut().try_for_each(|contender| contender.introduce(rig))?;
+    for contender in peers.iter_mut().chain([&mut baseline]).chain(&mut ours) {
+        contender.introduce(rig)?;
+    }
 
     if row.denials != 0 {
         rig.slice = Rig::SHORT_SLICE;

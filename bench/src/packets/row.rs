@@ -53,6 +53,12 @@ impl Row {
         matches!(self.traffic.aim, Aim::Clients { .. }) && self.traffic.family == Family::V4
     }
 
+    /// The packets that each source sends before the rounds. The lightest of an example's clients
+    /// send so few in the rounds that they would otherwise be timed only as newcomers.
+    pub fn introductions(&self) -> u32 {
+        if matches!(self.traffic.aim, Aim::Clients { .. }) { 4 } else { 1 }
+    }
+
     /// Enough packets to fill the caches, and to use up what buckets earned while others ran.
     pub fn warm_up(&self) -> u32 {
         let packets = (self.traffic.pool() * 25).max(300_000);

@@ -56,7 +56,7 @@ pub fn take(
     is_admitted
 }
 
-/// An early time can only delay a token by a tick, which does no harm to a budget.
+/// A stale clock delays a token by at most a tick, which does no harm to a budget.
 #[inline(always)]
 fn take_token(cx: &Context, budget: Bucket, word: &Word) -> bool {
     if unlikely(budget.is_full(word, cx.clock.now())) {

@@ -7,10 +7,10 @@ use core::intrinsics::{likely, unlikely};
 
 use ratelimit_common::{
     hash::position,
+    meter::LEASE_LIFE,
     opaque::checked,
     policy::{Priority, Rule},
-    state::{AdmissionFilter, Rank, Record, RecordId, Ring, Tier},
-    time::SECOND,
+    state::{AdmissionFilter, Rank, Record, RecordId, Retention, Ring, Tier},
 };
 
 pub use self::table::tier;
@@ -74,9 +74,14 @@ pub extern "C" fn add_record(cx: &Context, rule: &Rule, limit: &Limit) -> u32 {
     }
     let is_added = table::put(cx, limit, Ring::MAIN, may_displace(cx, rule, limit, 1, false))
         || table::put(cx, limit, Ring::PROBATION, Rank::PROTECTED)
+        || (budget::is_calm(cx, rule) && table::put(cx, limit, Ring::MAIN, Rank::CLIENT))
         || table::put(cx, limit, Ring::reserve(rule.id.slot()), Rank::PROTECTED);
     if !is_added && let Some(state) = maps::state() {
         budget::note_table_full(cx, state.rule(rule.id.slot()));
+    } else if filter(limit.id).is_some_and(|filter| filter.is_recent())
+        && let Some(record) = records::find(limit.id)
+    {
+        record.retain_as(Retention::CAME_BACK);
     }
     is_added.into()
 }
@@ -117,10 +122,8 @@ pub extern "C" fn keep_record(
         table::put(cx, limit, Ring::MAIN, may_displace(cx, rule, limit, packets, is_offender));
     }
     let Some(filter) = filter(limit.id) else { return 0 };
-    // An offender must find its record during a flood too, or its drops would earn no ban.
-    if tier(record) == Tier::Main
-        || (packets >= Rank::CLIENT_PACKETS && record.last_drop.get().is_by_own_limit())
-    {
+    // A client on probation must find its record during a flood too, and so must an offender.
+    if tier(record) == Tier::Main || packets >= Rank::CLIENT_PACKETS {
         filter.mark_known(cx.clock.coarse().epoch());
     } else {
         filter.mark_recent();
@@ -147,7 +150,7 @@ fn may_displace(cx: &Context, rule: &Rule, limit: &Limit, packets: u64, is_offen
 pub fn is_busy(cx: &Context, record: &Record) -> bool {
     tier(record) == Tier::Main
         && record.packets_seen() >= Rank::CLIENT_PACKETS
-        && record.last_seen.get().nanos_until(cx.clock.coarse()) <= SECOND as i64
+        && record.last_seen.get().nanos_until(cx.clock.coarse()) <= 2 * LEASE_LIFE as i64
 }
 
 #[inline(always)]

@@ -91,7 +91,7 @@ fn rank(cx: &Context, index: u32, claimant: RuleId) -> Option<Rank> {
     let owner = key.rule();
     let record = records::find(records::id(&key)).filter(|record| record.slot.get().0 == index)?;
     let rule = Some(cx.bank()?.rule_in(owner.slot())).filter(|rule| rule.id == owner)?;
-    let rank = Rank::of(record, cx.clock.coarse(), rule.longest_refill_time);
+    let rank = Rank::of(record, cx.clock.now(), rule.longest_refill_time);
     // One rule's flood must not make another rule forget tokens. But neither may a flood at one
     // rule keep the whole table.
     let is_crowded = maps::state()?.rule(owner.slot()).records.get() > (shape().slots() / 8).into();

@@ -5,6 +5,7 @@ use core::intrinsics::unlikely;
 use aya_ebpf::bindings::BPF_NOEXIST;
 use bytemuck::Zeroable;
 use ratelimit_common::{
+    meter::LEASE_LIFE,
     opaque::{checked, element},
     outcome::CounterId,
     state::{CacheEntry, CachedVerdict, EntryIndex, Flags, Probe, Record, SourceKey, Tally, WAYS},
@@ -38,7 +39,7 @@ pub fn ending_by(cx: &Context, until: Moment, mut verdict: CachedVerdict) -> Cac
 #[inline(always)]
 pub fn pass(cx: &Context, probe: &Probe, counter: CounterId, until: Moment, links: Flags) {
     if let Some(entry) = super::entry(claim(cx, probe, &SourceKey::zeroed())) {
-        let (ticks, flags) = (ticks_in(SECOND), Flags::LEASE.with(links));
+        let (ticks, flags) = (ticks_in(LEASE_LIFE), Flags::LEASE.with(links));
         let verdict = CachedVerdict { ticks, counter, bytes: u16::MAX, packets: u8::MAX, flags };
         entry.fill(probe.tag, ending_by(cx, until, verdict));
     }
@@ -67,7 +68,7 @@ pub fn drop(
 #[inline(always)]
 pub fn claim(cx: &Context, probe: &Probe, key: &SourceKey) -> EntryIndex {
     match super::entry_of(probe, key) {
-        Some(entry) if entry.drops.get() != u16::MAX => probe.found,
+        Some(entry) if entry.matches(probe.tag) && entry.drops.get() != u16::MAX => probe.found,
         _ => bytemuck::cast(claim_entry(cx, probe, key)),
     }
 }
@@ -102,15 +103,14 @@ fn replace_entry(cx: &Context, probe: &Probe, key: &SourceKey) -> Option<EntryIn
     Some(index)
 }
 
-/// An entry that is idle or outdated, and failing that, now and then any.
+/// An entry that is idle, and failing that, now and then any.
 #[inline(always)]
 fn find_room(cx: &Context, probe: &Probe) -> Option<EntryIndex> {
     let (now, second) = (cx.clock.tick(), ticks_per_second());
     for set in [probe.set, probe.set ^ 1] {
         let ways = &CACHE.get(set)?.0;
         for way in 0..WAYS as u32 {
-            let entry = element(ways, way);
-            if entry.is_idle(now, second) || entry.is_outdated(probe.tag) {
+            if element(ways, way).is_idle(now, second) {
                 return Some(EntryIndex::new(set, way));
             }
         }

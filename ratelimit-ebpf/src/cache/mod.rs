@@ -45,7 +45,7 @@ pub fn place_of_network(
 ) -> Place {
     let (seed, network) = (control.seed.get(), source.network(rule.network_prefix[family.index()]));
     // Apart from every class of service.
-    let class = u64::from(rule.id.0) << 40 | 1 << 39 | family.index() as u64;
+    let class = u64::from(rule.id.0) << 1 | 1 << 44 | family.index() as u64;
     let mut hash = network.high ^ seed ^ class.wrapping_mul(seed | 1);
     if unlikely(network.low != 0) {
         hash = mix(hash) ^ network.low;
@@ -74,7 +74,7 @@ pub fn live_entry(place: Place) -> Option<&'static CacheEntry> {
 #[inline(always)]
 pub fn probe(Place { tag, set }: Place) -> Probe {
     let found =
-        search(set, |entry| entry.matches(tag)).map_or(EntryIndex::NONE, |(index, _)| index);
+        search(set, |entry| entry.matches_or_did(tag)).map_or(EntryIndex::NONE, |(index, _)| index);
     Probe { tag, set, found }
 }
 
@@ -113,10 +113,8 @@ fn key(index: EntryIndex) -> Option<&'static Shared<SourceKey>> {
 #[inline(always)]
 pub fn entry_of(probe: &Probe, owner: &SourceKey) -> Option<&'static CacheEntry> {
     let entry = entry(probe.found)?;
-    if unlikely(entry.flags.get().has(Flags::TIMED)) && !key(probe.found)?.get().equals(owner) {
-        return None;
-    }
-    Some(entry)
+    let is_sure = entry.matches(probe.tag) && !entry.flags.get().has(Flags::TIMED);
+    (likely(is_sure) || key(probe.found)?.get().equals(owner)).then_some(entry)
 }
 
 #[inline(always)]

@@ -10,7 +10,7 @@ use ratelimit_common::{
     policy::Bank,
     shared::Word,
     state::{CachedVerdict, Flags, Record, RecordId},
-    time::Moment,
+    time::{Moment, SECOND},
 };
 
 use crate::{
@@ -118,8 +118,9 @@ impl<'a> Account<'a> {
         is_over_limit: bool,
     ) -> CachedVerdict {
         let late_tick = is_over_limit && self.meter(refusal.unit).tolerates_a_late_tick();
-        let mut ticks =
-            ticks_in(refusal.wait.0.saturating_sub(late_tick.into())) + u16::from(late_tick);
+        // At most a second, so that the record hears of the drops.
+        let wait = refusal.wait.0.saturating_sub(late_tick.into()).min(SECOND);
+        let mut ticks = ticks_in(wait) + u16::from(late_tick);
         let mut bytes = 0;
         if refusal.unit == Unit::Bytes {
             // Shorter packets may still pass.

@@ -3,7 +3,9 @@
 use core::intrinsics::unlikely;
 
 use ratelimit_common::{
-    meter::{Algorithm, Bucket, FixedWindow, LeasePeriod, LeaseSize, SlidingWindow, Unit},
+    meter::{
+        Algorithm, Bucket, FixedWindow, LEASE_LIFE, LeasePeriod, LeaseSize, SlidingWindow, Unit,
+    },
     outcome::CounterId,
     state::{CacheEntry, CachedVerdict, Flags},
     time::{Moment, SECOND},
@@ -16,11 +18,6 @@ use crate::clock::ticks_in;
 const MARGIN_TICKS: u16 = 2;
 
 impl Account<'_> {
-    #[inline(always)]
-    fn lease_packets(self) -> u16 {
-        self.packets.lease.tokens.min(LeaseSize::MOST_PACKETS)
-    }
-
     #[inline(always)]
     fn most_holders(self) -> u16 {
         self.packets.lease.holders.min(self.bytes.lease.holders)
@@ -40,16 +37,16 @@ impl Account<'_> {
     /// Takes a lease that covers the current packet, and returns what to put in its entry.
     #[inline(always)]
     pub fn lease(self, counter: CounterId, flags: Flags) -> Option<CachedVerdict> {
-        let (ticks, clock) = (self.become_holder()?, &self.cx.clock);
-        if unlikely(self.take(self.lease_packets().into(), self.bytes.lease.tokens.into()).is_err())
-        {
-            self.record.leases.leave((clock.tick().0 as u16).wrapping_add(ticks));
+        // A latecomer is one only until the surge is over.
+        let ticks =
+            self.become_holder(if flags.has(Flags::LATECOMER) { SECOND } else { LEASE_LIFE })?;
+        let packets = self.packets.lease.tokens.min(LeaseSize::MOST_PACKETS) as u8;
+        let bytes = self.bytes.lease.tokens;
+        if unlikely(self.take(packets.into(), bytes.into()).is_err()) {
+            self.record.leases.leave((self.cx.clock.tick().0 as u16).wrapping_add(ticks));
             return None;
         }
-        self.record.passed.add(self.lease_packets().into());
-        // A new record would not know of this lease.
-        self.record.keep_for(clock.now(), SECOND);
-        let (packets, bytes) = (self.lease_packets() as u8, self.bytes.lease.tokens);
+        self.record.passed.add(packets.into());
         let flags =
             flags.with(Flags::LEASE).with(Flags::TIMED.when(self.limit.until != Moment::NEVER));
         Some(CachedVerdict { ticks, counter, bytes, packets, flags })
@@ -79,7 +76,7 @@ impl Account<'_> {
             Algorithm::SLIDING_WINDOW => {
                 SlidingWindow(meter).time_left_in_step(now).saturating_sub(1)
             }
-            _ => SECOND,
+            _ => LEASE_LIFE,
         }
     }
 
@@ -97,14 +94,14 @@ impl Account<'_> {
 
     /// Joins the record's period or starts a new one, and returns the ticks that it has left.
     #[inline(always)]
-    fn become_holder(self) -> Option<u16> {
+    fn become_holder(self, longest: u64) -> Option<u16> {
         let (now, tick) = (self.cx.clock.precise(), self.cx.clock.tick().0 as u16);
         let (leases, seen) = (&self.record.leases, self.record.leases.period());
         let end = seen.end(now);
         if seen.holders() != 0 {
             if now < end {
                 let ticks = seen.expiry().wrapping_sub(tick);
-                let is_open = ticks.wrapping_sub(1) < ticks_in(SECOND) && end <= self.limit.until;
+                let is_open = ticks.wrapping_sub(1) < ticks_in(longest) && end <= self.limit.until;
                 return (is_open && seen.holders() < self.most_holders() && leases.join(seen))
                     .then_some(ticks);
             } else if !self.has_forgotten(Unit::Packets, end, now)
@@ -114,7 +111,7 @@ impl Account<'_> {
             }
         }
         let life = self.usable_for(Unit::Packets, now).min(self.usable_for(Unit::Bytes, now));
-        let life = life.min(now.until(self.limit.until)).min(SECOND);
+        let life = life.min(now.until(self.limit.until)).min(longest);
         let ticks = ticks_in(life).saturating_sub(MARGIN_TICKS);
         let period = LeasePeriod::new(now.plus(life), tick.wrapping_add(ticks));
         (ticks != 0 && leases.start(seen, period)).then_some(ticks)

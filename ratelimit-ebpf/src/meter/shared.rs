@@ -9,7 +9,7 @@ use ratelimit_common::{
     opaque::checked,
     outcome::{CounterId, Reason, Verdict},
     policy::{MeterId, Rule, RuleSlot},
-    state::{CacheEntry, Flags, Probe, Record, RuleState, SourceKey, Tag},
+    state::{CacheEntry, Flags, Probe, Record, Retention, RuleState, SourceKey, Tag},
     time::{CoarseMoment, SECOND},
 };
 
@@ -124,7 +124,7 @@ pub extern "C" fn charge_network(
         (bytemuck::cast(index), cx.rule_counter(rule, Verdict::drop(Reason::Network)));
     let (counter, is_leased) = visit(account, refused, cache::entry(index), bytemuck::cast(tag));
     if record.passed.get() >= account.packets.burst() {
-        record.has_spent_burst.update(1);
+        record.retain_as(Retention::SPENT_BURST);
     }
     bytemuck::cast(if is_leased {
         Judgement::by(index)
@@ -225,7 +225,7 @@ fn visit(
         return (passed, false);
     }
     if let Some(entry) = entry {
-        if entry.matches(tag) {
+        if entry.matches_or_did(tag) {
             was_refused = entry.is_refusal();
             account.take_back(entry);
         }

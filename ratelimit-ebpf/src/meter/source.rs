@@ -8,7 +8,7 @@ use ratelimit_common::{
     opaque::checked,
     outcome::{CounterId, Reason, Verdict},
     policy::{Bank, EffectiveLimit, MeterId, Priority, Rule},
-    state::{CacheEntry, EntryIndex, Flags, Probe, Rank, SourceKey, Tag},
+    state::{CacheEntry, CachedVerdict, EntryIndex, Flags, Probe, Rank, Retention, Tag},
 };
 
 use super::{
@@ -30,8 +30,8 @@ use crate::{
 #[derive(Clone, Copy, Default)]
 struct History {
     was_refused: bool,
-    /// That refusal has been used, so the source sends faster than its rate.
-    has_dropped: bool,
+    /// The packets that this refusal has dropped. If any, the source sends faster than its rate.
+    drops: u16,
     /// It expired so shortly before that the bucket cannot have filled since.
     is_recent: bool,
 }
@@ -41,7 +41,7 @@ impl History {
     fn of(entry: &CacheEntry, tag: Tag) -> Self {
         let was_refused = entry.is_refusal();
         let is_recent = entry.ticks_left(tag) as i64 > -4;
-        Self { was_refused, has_dropped: was_refused && entry.drops.get() != 0, is_recent }
+        Self { was_refused, drops: if was_refused { entry.drops.get() } else { 0 }, is_recent }
     }
 }
 
@@ -66,7 +66,7 @@ pub fn visit(
     links: Flags,
 ) -> Judgement {
     let (passed, meters) = (CounterId::passed(rule.id.slot()), effective.meters);
-    let key = SourceKey::new(rule.id, cx.packet.family, cx.packet.source, effective.prefix);
+    let key = effective.key(rule.id, (cx.packet.family, cx.packet.source), cx.packet.sender);
     let (until, is_named) = (effective.until, (effective.priority == Priority::Named).into());
     let limit = cx.set_limit(
         Level::Source,
@@ -89,7 +89,7 @@ pub fn visit(
     let mut history = History::default();
     if let Some(entry) = entry {
         history = History::of(entry, probe.tag);
-        if unlikely(entry.flags.get().has(Flags::STRIKES)) && history.has_dropped {
+        if unlikely(entry.flags.get().has(Flags::STRIKES)) && history.drops != 0 {
             strikes::add_cached_strikes(cx, rule, record, entry, bytemuck::cast(probe.tag));
         }
         fill::flush_counters(entry, record);
@@ -159,7 +159,7 @@ impl Visitor<'_> {
                     self.note_if_spent();
                 }
                 judgement.flags = judgement.flags.with(shared_limits);
-                if likely(!history.has_dropped) || shared_limits != Flags::NONE {
+                if likely(history.drops == 0) || shared_limits != Flags::NONE {
                     None
                 } else {
                     self.next_refusal()
@@ -178,7 +178,7 @@ impl Visitor<'_> {
         if let Some(refusal) = refusal {
             let is_over_limit =
                 if judgement.counter.is_drop() { history.was_refused } else { history.is_recent };
-            self.cache(bank, refusal, is_over_limit);
+            self.cache(bank, refusal, is_over_limit, history);
         }
         judgement
     }
@@ -203,7 +203,7 @@ impl Visitor<'_> {
         if (packets.is_set() && passed >= packets.burst())
             || (bytes.is_set() && (passed + 1) * u64::from(cx.packet.len) > bytes.burst())
         {
-            record.has_spent_burst.set(1);
+            record.retain_as(Retention::SPENT_BURST);
         }
     }
 
@@ -212,7 +212,7 @@ impl Visitor<'_> {
         let Account { cx, limit, record, .. } = self.account;
         record.dropped.add(1);
         record.last_drop.update(counter.verdict());
-        record.has_spent_burst.update(1);
+        record.retain_as(Retention::SPENT_BURST);
         if unlikely(record.starts_being_limited(cx.clock.now())) {
             log::note_limited(cx, bank, &limit.key);
         }
@@ -222,12 +222,18 @@ impl Visitor<'_> {
     }
 
     #[inline(always)]
-    fn cache(self, bank: &Bank, refusal: Refusal, is_over_limit: bool) {
+    fn cache(self, bank: &Bank, refusal: Refusal, is_over_limit: bool, history: History) {
         let Account { cx, record, .. } = self.account;
         let mut verdict =
             self.account.cached(refusal, self.counter(refusal), self.flags, is_over_limit);
         if self.may_be_banned(bank) {
-            verdict = strikes::restrict(cx, self.rule, record, verdict);
+            let most = if history.was_refused { strikes::after(history.drops) } else { 0 };
+            verdict = strikes::restrict(
+                cx,
+                self.rule,
+                record,
+                CachedVerdict { packets: most, ..verdict },
+            );
         }
         if let Some(entry) = cache::entry(fill::claim(cx, self.probe, &self.account.limit.key)) {
             entry.fill(self.probe.tag, verdict);

@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_ANY;
 use ratelimit_common::{
     meter::FixedWindow,
     opaque::checked,
-    policy::{Generation, Rule},
+    policy::{Generation, Rule, RuleId},
     report::Event,
     state::{BanRecord, CacheEntry, CachedVerdict, Flags, Record, SourceKey, Tag},
 };
@@ -13,6 +13,7 @@ use crate::{
     clock::{tick_nanos, ticks_in},
     context::Context,
     maps::{self, BANS},
+    parse::Packet,
     report::events,
 };
 
@@ -42,11 +43,18 @@ fn strike(cx: &Context, rule: &Rule, record: &Record, key: &SourceKey) -> Option
     record.strikes.set(0);
     let dry_run = cx.generation.has(Generation::DRY_RUN).into();
     let ban = BanRecord { until: now.plus(rule.ban_nanos), rule: rule.id, dry_run };
-    let event = Event { ban, source: key.without_rule(), kind: Event::BANNED };
+    let Packet { family, source, .. } = cx.packet;
+    // Behind NAT64 an override can give a source an IPv6 key, but bans are looked up as IPv4.
+    let prefix = if key.family() == family { key.prefix() } else { 32 };
+    let event = Event {
+        ban,
+        source: SourceKey::new(RuleId::NONE, family, source, prefix),
+        kind: Event::BANNED,
+    };
     BANS.insert(&event.source, &event.ban, BPF_ANY.into()).ok()?;
-    maps::state()?.bans.include(key.family(), key.prefix(), ban.until);
+    maps::state()?.bans.include(family, prefix, ban.until);
     // The source may have leases in other rules and on other CPUs.
-    maps::control()?.invalidate(key);
+    maps::control()?.invalidate(&event.source);
     events::send(&event);
     Some(())
 }
@@ -77,14 +85,23 @@ fn add_cached(
         (checked(cx)?, checked(rule)?, checked(record)?, checked(entry)?);
     let (window, now) = (FixedWindow(cx.bank()?.meter(rule.strikes)), cx.clock.precise());
     let open_for = window.0.window_length().saturating_sub(window.time_left(&record.strikes, now)?);
+    // The higher bits count changes of policy.
     let expired_for =
-        (entry.ticks_left(tag) as i64).wrapping_neg().max(0) as u64 * u64::from(tick_nanos());
+        (entry.ticks_left(tag) as i16).wrapping_neg().max(0) as u64 * u64::from(tick_nanos());
     let strikes =
         window.tokens(&record.strikes, now).saturating_sub(1).min(entry.drops.get().into());
     if expired_for <= open_for && strikes != 0 {
         let _ = window.take(&record.strikes, strikes as u32, now);
     }
     Some(())
+}
+
+/// The most that a refusal may drop if the one before it in the entry has dropped `drops`. An entry
+/// that the source never comes back to keeps its drops, so it starts with none, and grows slowly
+/// enough that it never holds more than 40% of all that it has seen.
+#[inline(always)]
+pub fn after(drops: u16) -> u8 {
+    (u32::from(drops) * 3 / 2 + 1).min(u8::MAX.into()) as u8
 }
 
 /// Makes a cached refusal count its drops, and end before they would complete a ban.
@@ -117,7 +134,8 @@ pub extern "C" fn restrict_refusal(
     bytemuck::cast(CachedVerdict {
         // Drops in the tick in which the window ends count for that window.
         ticks: verdict.ticks.min(ticks_in(time_left) + u16::from(time_left != 0)),
-        packets: strikes_left.min(window.0.burst() / CACHED_SHARE).min(u8::MAX.into()) as u8,
+        packets: strikes_left.min(window.0.burst() / CACHED_SHARE).min(verdict.packets.into())
+            as u8,
         flags: verdict.flags.with(Flags::STRIKES),
         ..verdict
     })

@@ -121,7 +121,8 @@ fn by_rule(ctx: *mut xdp_md, cx: &Context, place: Place, role: Role) -> Option<J
     let found = cache::entry(probe.found);
     if !found.is_some_and(|entry| entry.is_live(probe.tag) && entry.decides(cx.packet.len)) {
         // A ban would have made the entry of a limited source outdated.
-        let was_limited = found.is_some_and(|entry| entry.flags.get().has(Flags::RECORD));
+        let was_limited = found
+            .is_some_and(|entry| entry.matches(probe.tag) && entry.flags.get().has(Flags::RECORD));
         let class = classify::classify(cx, role == Role::Enforcing && !was_limited)?;
         judgement = by_policy(ctx, cx, class, role)
             .unwrap_or(Judgement::new(CounterId::zeroed(), Flags::NONE));

@@ -14,6 +14,10 @@ use crate::{
     time::{Moment, SECOND},
 };
 
+/// Long enough for a client that sends a packet a second to use its lease. An entry that its source
+/// has left keeps the others from having that lease for as long.
+pub const LEASE_LIFE: u64 = 8 * SECOND;
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct LeaseSize {
@@ -33,7 +37,7 @@ impl LeaseSize {
     pub const UNLIMITED: Self = Self { tokens: u16::MAX, holders: Self::MOST_HOLDERS as u16 };
 
     /// Divides 1% of the burst into leases of up to `most` tokens, for `holders` if there is enough.
-    /// Slow limits get none: a lease lasts a second, so it holds no more than a second's tokens.
+    /// Slow limits get none: a lease holds no more than a second's tokens.
     pub fn new(meter: &Meter, count: u64, period: u64, holders: u32, most: u16) -> Self {
         let per_second = u128::from(count) * u128::from(SECOND) / u128::from(period.max(1));
         let spare = u128::from(meter.burst / 100).min(per_second) as u64;
@@ -70,6 +74,12 @@ impl LeasePeriod {
         const SPARE_BITS: u32 = LeasePeriod::END_SHIFT - LeasePeriod::UNIT_SHIFT;
         let end = self.0 >> Self::END_SHIFT << Self::END_SHIFT;
         now.plus((end.wrapping_sub(now.0 << SPARE_BITS) as i64 >> SPARE_BITS) as u64)
+    }
+
+    /// Whether some entry may still pass packets on a lease.
+    #[inline(always)]
+    pub fn is_in_use(self, now: Moment) -> bool {
+        self.holders() != 0 && now < self.end(now)
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ mod sliding_window;
 pub use bucket::Bucket;
 use bytemuck::{Pod, Zeroable};
 pub use fixed_window::FixedWindow;
-pub use lease::{LeasePeriod, LeaseSize, Leases};
+pub use lease::{LEASE_LIFE, LeasePeriod, LeaseSize, Leases};
 pub use sliding_window::{CellWords, Cells, SlidingWindow};
 
 use crate::hash::mix;

@@ -70,8 +70,9 @@ pub struct PortTable {
 pub struct Services {
     /// For a packet without ports this holds no rule that asks for some.
     pub transports: [RuleSet; Transport::COUNT],
-    /// The same for transports that no rule tells apart.
-    pub transport_classes: [u16; Transport::COUNT],
+    /// The same for transports that no rule tells apart: at ports for which no rule has `syn`, and
+    /// at the others. So a client's SYNs usually share the cache entry of its other packets.
+    pub transport_classes: [[u16; Transport::COUNT]; 2],
     pub ports: PortTable,
     pub source_ports: PortTable,
 }
@@ -80,8 +81,9 @@ impl Services {
     /// Packets with the same number, and the same class of source port, get the same verdicts.
     #[inline(always)]
     pub fn class(&self, transport: Transport, port: u16) -> u64 {
-        u64::from(self.ports.class(port)) << 16
-            | u64::from(self.transport_classes[transport.index()])
+        let class = self.ports.class(port);
+        let transports = &self.transport_classes[usize::from(class / PortTable::READS_SYN)];
+        u64::from(class) << 12 | u64::from(transports[transport.index()])
     }
 
     /// The rules that match, or that could if the ports are hidden.
@@ -96,6 +98,9 @@ impl Services {
 }
 
 impl PortTable {
+    /// The top bit of a class says that one of its rules has `syn`.
+    pub const READS_SYN: u16 = 1 << 15;
+
     #[inline(always)]
     pub fn class(&self, port: u16) -> u16 {
         *element(&self.class_of, port)

@@ -3,9 +3,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{MeterId, Meters, PHASES, Phase, Rule, RuleSet, Words};
+use super::{MeterId, Meters, PHASES, Phase, Rule, RuleId, RuleSet, Words};
 use crate::{
     address::{Address, Family},
+    state::SourceKey,
     time::Moment,
 };
 
@@ -204,6 +205,8 @@ pub struct EffectiveLimit {
     pub prefix: u8,
     pub priority: Priority,
     pub until: Moment,
+    /// The meters are those of an override for the IPv6 address of a source behind NAT64.
+    is_translated: bool,
 }
 
 /// How a source without a record draws on the budget for new sources.
@@ -224,7 +227,31 @@ impl EffectiveLimit {
     pub fn of_rule(rule: &Rule, phase: Phase, family: Family, address: Address) -> Self {
         let link_local = family == Family::IPV6 && address.is_link_local();
         let prefix = if link_local { 128 } else { rule.per[family.index()] };
-        Self { meters: phase.meters, prefix, priority: Priority::Normal, until: phase.end }
+        Self {
+            meters: phase.meters,
+            prefix,
+            priority: Priority::Normal,
+            until: phase.end,
+            is_translated: false,
+        }
+    }
+
+    /// Which record the source is charged to. `sender` is the address in the IP header.
+    #[inline(always)]
+    pub fn key(
+        &self,
+        rule: RuleId,
+        (family, source): (Family, Address),
+        sender: Address,
+    ) -> SourceKey {
+        // The same IPv4 address can also arrive directly, under another limit. A record that
+        // switched between the two would start full each time.
+        let (family, address, prefix) = if self.is_translated {
+            (Family::IPV6, sender, 128)
+        } else {
+            (family, source, self.prefix)
+        };
+        SourceKey::new(rule, family, address, prefix)
     }
 
     /// Applies the [`OverrideNode`] at `at`. The prefix length of a translated one is that of an
@@ -245,6 +272,7 @@ impl EffectiveLimit {
         (self.meters.packets, self.meters.bytes) =
             (MeterId(meters as u16), MeterId((meters >> 16) as u16));
         self.until = self.until.min(Moment(words.word(at + 1)));
+        self.is_translated = is_translated;
         if !is_translated {
             let prefix = OverrideNode::prefix(words, at);
             self.priority = match self.prefix.saturating_sub(prefix) {

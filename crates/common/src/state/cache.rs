@@ -6,7 +6,14 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::SourceKey;
-use crate::{hash::position, opaque::element, outcome::CounterId, shared::Shared, time::Tick};
+use crate::{
+    hash::position,
+    meter::LEASE_LIFE,
+    opaque::element,
+    outcome::CounterId,
+    shared::Shared,
+    time::{SECOND, Tick},
+};
 
 pub const WAYS: usize = 4;
 
@@ -136,8 +143,8 @@ impl Flags {
 }
 
 impl CacheEntry {
-    /// More than a second at any tick rate.
-    const LONGEST_LIFE: u64 = 2048;
+    /// In ticks. More than a lease lives at any tick rate.
+    const LONGEST_LIFE: u64 = 8192;
     /// For so many ticks after its expiry an entry is recognised. It is less than a change adds.
     const GRACE: u64 = 1 << 15;
 
@@ -147,10 +154,10 @@ impl CacheEntry {
         self.ticks_left(tag).wrapping_add(Self::GRACE) < Self::GRACE + Self::LONGEST_LIFE
     }
 
-    /// Whether it is probably for these packets, under an earlier policy.
+    /// Whether it matches, or probably did before a change of policy.
     #[inline(always)]
-    pub fn is_outdated(&self, tag: Tag) -> bool {
-        self.ticks_left(tag).wrapping_neg() >> 32 == 0
+    pub fn matches_or_did(&self, tag: Tag) -> bool {
+        Self::LONGEST_LIFE.wrapping_sub(self.ticks_left(tag)) >> 32 == 0
     }
 
     /// Whether it was never used.
@@ -162,8 +169,9 @@ impl CacheEntry {
     /// Whether it is empty, or expired more than `second` ticks ago.
     #[inline(always)]
     pub fn is_idle(&self, now: Tick, second: u16) -> bool {
+        let left = self.expiry().wrapping_sub(now.0 as u16);
         self.is_empty()
-            || self.expiry().wrapping_sub(now.0 as u16).wrapping_add(second) > 2 * second + 2
+            || left.wrapping_add(second) > (1 + (LEASE_LIFE / SECOND) as u16) * second + 2
     }
 
     /// Whether it is for these packets under this policy, and has not expired.
@@ -203,7 +211,8 @@ impl CacheEntry {
     /// Whether its source was over its limit when it was filled.
     #[inline(always)]
     pub fn is_refusal(&self) -> bool {
-        !self.is_lease() && (self.packets.get() != 0 || self.drops.get() != 0)
+        self.flags.get().has(Flags::STRIKES)
+            || (!self.is_lease() && (self.packets.get() != 0 || self.drops.get() != 0))
     }
 
     /// Gives a packet the verdict of an entry that [decides](Self::decides).
@@ -269,7 +278,7 @@ impl CacheEntry {
     pub fn clear(&self) {
         self.drops.set(0);
         self.packets.set(0);
-        self.flags.set(Flags(self.flags.get().0 & !Flags::LEASE.0));
+        self.flags.set(Flags(self.flags.get().0 & !Flags::LEASE.with(Flags::STRIKES).0));
     }
 }
 
@@ -342,6 +351,6 @@ impl Place {
 pub struct Probe {
     pub tag: Tag,
     pub set: u32,
-    /// The entry that matches the tag. It may have expired.
+    /// The entry that matches the tag, or did before a change of policy. It may have expired.
     pub found: EntryIndex,
 }

@@ -16,7 +16,7 @@ pub use cache::*;
 pub use key::*;
 pub use listeners::*;
 pub use peers::*;
-pub use record::{Record, Tally};
+pub use record::{Record, Retention, Tally};
 pub use table::*;
 
 use crate::{

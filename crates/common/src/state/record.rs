@@ -27,7 +27,7 @@ pub struct Record {
     pub passed: Word,
     /// Excludes the drops that are still in a verdict cache.
     pub dropped: Word,
-    /// Of the two meters. Their state means nothing under any other two.
+    /// The version of the two limits. If it changes, both meters restart.
     pub version: Shared<u32>,
     pub slot: Shared<SlotIndex>,
     pub first_seen: Shared<CoarseMoment>,
@@ -39,8 +39,19 @@ pub struct Record {
     /// The low bits of the minute of the last drop, or zero.
     last_limited: Shared<u8>,
     pub last_drop: Shared<Verdict>,
-    /// Its first one or two packets were its whole burst.
-    pub has_spent_burst: Shared<u8>,
+    pub retention: Shared<Retention>,
+}
+
+/// Why a record is worth more than its count of packets shows.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+pub struct Retention(u8);
+
+impl Retention {
+    /// The admission filter had seen the source before the record was made.
+    pub const CAME_BACK: Self = Self(1);
+    /// It has used its whole burst, which may be only a packet or two.
+    pub const SPENT_BURST: Self = Self(2);
 }
 
 const _: () = assert!(size_of::<Record>() == 72);
@@ -62,6 +73,14 @@ impl Record {
     #[inline(always)]
     pub fn packets_seen(&self) -> u64 {
         self.passed.get().wrapping_add(self.dropped.get())
+    }
+
+    /// Keeps the stronger of the two reasons.
+    #[inline(always)]
+    pub fn retain_as(&self, reason: Retention) {
+        if self.retention.get().0 < reason.0 {
+            self.retention.set(reason);
+        }
     }
 
     /// Only ever moves `full_at` forward.

@@ -7,11 +7,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Record, SourceKey};
+use super::{Record, Retention, SourceKey};
 use crate::{
     policy::RuleSlot,
     shared::{Shared, Word},
-    time::{CoarseMoment, Epoch},
+    time::{CoarseMoment, Epoch, Moment},
 };
 
 #[repr(transparent)]
@@ -128,10 +128,14 @@ impl Rank {
     /// Not yet full after one packet, and likely forged. The source would gain that packet.
     pub const OWES_ONE: Self = Self(3);
     pub const OWES_TWO: Self = Self(4);
+    /// Not yet full, and has probably been evicted before. Without this rank, a source that sends
+    /// more slowly than a ring turns over would be new each time.
+    pub const OWES_AGAIN: Self = Self(5);
     /// Full again after three packets or more.
-    pub const CLIENT: Self = Self(5);
-    /// Not full, and has sent three packets or its whole burst. It is never evicted.
-    pub const PROTECTED: Self = Self(6);
+    pub const CLIENT: Self = Self(6);
+    /// Not full, and has sent three packets or its whole burst; or has a lease, which a new record
+    /// would not know of. It is never evicted.
+    pub const PROTECTED: Self = Self(7);
 
     /// From so many packets on, a source does not look forged.
     pub const CLIENT_PACKETS: u64 = 3;
@@ -139,13 +143,21 @@ impl Rank {
     /// `longest_refill_time` is that of the limits that its rule has now. They may have been
     /// relaxed or removed since the record was last written.
     #[inline(always)]
-    pub fn of(record: &Record, now: CoarseMoment, longest_refill_time: u64) -> Self {
+    pub fn of(record: &Record, now: Moment, longest_refill_time: u64) -> Self {
+        if record.leases.period().is_in_use(now) {
+            return Self::PROTECTED;
+        }
+        let now = CoarseMoment::at(now);
         let idle = record.last_seen.get().nanos_until(now).max(0) as u64;
         let packets = record.packets_seen().clamp(1, Self::CLIENT_PACKETS) as u32;
         let is_client = u64::from(packets) == Self::CLIENT_PACKETS;
         if now.nanos_until(record.full_at.get()) > 0 && idle < longest_refill_time {
-            let is_offender = is_client || record.has_spent_burst.get() != 0;
-            if is_offender { Self::PROTECTED } else { Self(Self::TWO_PACKETS.0 + packets) }
+            match record.retention.get() {
+                _ if is_client => Self::PROTECTED,
+                Retention::SPENT_BURST => Self::PROTECTED,
+                Retention::CAME_BACK => Self::OWES_AGAIN,
+                _ => Self(Self::TWO_PACKETS.0 + packets),
+            }
         } else if idle >= Epoch::NANOS {
             Self::FREE
         } else if is_client {
@@ -157,6 +169,6 @@ impl Rank {
 
     #[inline(always)]
     pub fn owes_tokens(self) -> bool {
-        self == Self::OWES_ONE || self == Self::OWES_TWO
+        Self::OWES_ONE <= self && self <= Self::OWES_AGAIN
     }
 }

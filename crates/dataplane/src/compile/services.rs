@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
+use itertools::Itertools;
 use ratelimit_common::policy::{MAX_PORT_CLASSES, PortTable, RuleSet, Services, Shape, Transport};
 use ratelimit_policy::model::{Match, Protocol, Rule};
 
@@ -22,15 +23,17 @@ pub fn compile(rules: &[Rule], services: &mut Services) -> Result<()> {
         }
     }
     services.transports[Transport::UNKNOWN.index()] = matching(&|_| true);
-    let mut classes = HashMap::default();
-    for (index, (class, rules)) in
-        services.transport_classes.iter_mut().zip(&services.transports).enumerate()
-    {
-        // Hidden ports, and an unknown protocol, have verdicts of their own.
-        let hides =
-            [Transport::new(0, Shape::Hidden), Transport::UNKNOWN].map(|it| index >= it.index());
-        let next = classes.len() as u16;
-        *class = *classes.entry((*rules, hides)).or_insert(next);
+    let possible = [matching(&|matches| matches.syn.is_none()), RuleSet::ALL];
+    for (table, possible) in services.transport_classes.iter_mut().zip(possible) {
+        let mut classes = HashMap::default();
+        for (index, (class, rules)) in table.iter_mut().zip(&services.transports).enumerate() {
+            // Hidden ports, and an unknown protocol, have verdicts of their own, at any port.
+            let hides = [Transport::new(0, Shape::Hidden), Transport::UNKNOWN]
+                .map(|it| index >= it.index());
+            let rules = if hides[0] { *rules } else { rules.and(&possible) };
+            let next = classes.len() as u16;
+            *class = *classes.entry((rules, hides)).or_insert(next);
+        }
     }
     compile_ports(rules, |matches| &matches.ports, &mut services.ports)?;
     compile_ports(rules, |matches| &matches.source_ports, &mut services.source_ports)
@@ -73,6 +76,7 @@ fn compile_ports(
     }
     edges.sort_unstable();
 
+    let with_syn = RuleSet::from_iter(rules.iter().positions(|rule| rule.matches.syn.is_some()));
     let mut classes = HashMap::<RuleSet, usize>::default();
     let (mut depths, mut active, mut from) = (vec![0; rules.len() + 1], RuleSet::default(), 0);
     for (port, position, step) in edges {
@@ -84,7 +88,9 @@ fn compile_ports(
                 "the rules' ports overlap in more than {MAX_PORT_CLASSES} ways; list fewer ports"
             );
             table.rules_of[class] = active;
-            table.class_of[from..port].fill(class as u16);
+            let reads_syn = active.and(&with_syn) != RuleSet::default();
+            table.class_of[from..port]
+                .fill(class as u16 + PortTable::READS_SYN * u16::from(reads_syn));
             from = port;
         }
         let was_active = depths[position] > 0;

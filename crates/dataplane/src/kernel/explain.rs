@@ -9,7 +9,7 @@ use ratelimit_common::{
     outcome::Reason,
     policy::{Action, EffectiveLimit, OverrideNode, RuleId},
     shared::Word,
-    state::{Record, SourceKey, Tier},
+    state::{Record, Tier},
 };
 use ratelimit_policy::{clock, model::Access};
 
@@ -68,7 +68,7 @@ pub fn explain(maps: &Arc<Maps>, publisher: &Publisher, ip: IpAddr) -> Result<Ex
     let judged_as = address.to_ip(family);
     let words: &[u64] = &Mapped::new(&tables.entries)?;
     let unrecorded = Reader::new(maps.clone(), names.clone())
-        .unrecorded(|key| network(key).contains(&judged_as))?;
+        .unrecorded(|key| [ip, judged_as].iter().any(|it| network(key).contains(it)))?;
 
     let mut rules = Vec::new();
     for (position, rule) in bank.rules.iter().enumerate() {
@@ -82,7 +82,7 @@ pub fn explain(maps: &Arc<Maps>, publisher: &Publisher, ip: IpAddr) -> Result<Ex
                 IpNet::new(covered, OverrideNode::prefix(words, at)).ok().map(|it| it.trunc());
             limit.override_with(words, at, (rule, phase), class.overrides_are_translated != 0);
         }
-        let key = SourceKey::new(rule.id, family, address, limit.prefix);
+        let key = limit.key(rule.id, (family, address), ip.into());
         let (id, meters) = (
             maps.record_id(&key),
             [limit.meters.packets, limit.meters.bytes].map(|id| bank.meter(id)),

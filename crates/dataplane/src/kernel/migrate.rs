@@ -6,7 +6,8 @@ use bytemuck::{Pod, Zeroable};
 use ratelimit_common::{
     hash::position,
     state::{
-        AdmissionFilter, AdmissionLine, BanRecord, Record, RecordId, Ring, Slot, SourceKey, Tier,
+        AdmissionFilter, AdmissionLine, BanRecord, Record, RecordId, Retention, Ring, Slot,
+        SourceKey, Tier,
     },
     time::CoarseMoment,
 };
@@ -26,7 +27,8 @@ pub fn sources(from: &Predecessor, to: &Maps) -> Result<()> {
     // Offenders go first, in case the new table is too small for all.
     for offenders in [true, false] {
         let import = |key: &SourceKey, record: &Record| {
-            let is_offender = record.dropped.get() != 0 || record.has_spent_burst.get() != 0;
+            let is_offender =
+                record.dropped.get() != 0 || record.retention.get() == Retention::SPENT_BURST;
             if is_offender == offenders { table.import(key, record) } else { Ok(()) }
         };
         match open(from, "SLOTS")? {
@@ -83,7 +85,9 @@ fn from_layout_3(
                 record.first_seen.set(old.first_seen);
                 record.passed.set(old.passed);
                 record.dropped.set(old.dropped);
-                record.has_spent_burst.set((old.dropped != 0).into());
+                if old.dropped != 0 {
+                    record.retain_as(Retention::SPENT_BURST);
+                }
                 // Its rule's longest refill time bounds this.
                 record.keep_for(clock::now(), u64::MAX);
             }

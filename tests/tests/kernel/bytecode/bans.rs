@@ -163,3 +163,32 @@ fn a_ban_ends_leases_and_cached_passes_on_other_cpus_at_once() {
         assert_eq!(elsewhere.map(|it| rig.outcome(&it)), [BANNED; 2]);
     }
 }
+
+#[test]
+fn a_source_that_keeps_changing_its_address_is_banned_all_the_same() {
+    let mut rig = Rig::new(&SIP.replace("after = 5,", "after = 3200,"));
+    // Each address of a /64 now has a cache entry of its own.
+    rig.add_entry(Access::Deny, "2001:db8:ffff::1", 3600 * SECOND);
+    for (network, packets) in [2, 3, 6, 19, 50, 200].into_iter().enumerate() {
+        let frame = |host| sip(&format!("2001:db8:1:{network}::{host:x}")).frame().unwrap();
+        let frames = Vec::from_iter((0..8000 / packets).map(frame));
+        let at = rig.now;
+        let sent =
+            frames.iter().flat_map(|frame| (0..packets).map(move |_| Sent { frame, at, cpu: 0 }));
+        let outcomes = rig.judge_all(&Vec::from_iter(sent));
+        let drops = outcomes.into_iter().filter(|it| *it == OVER_RATE).count();
+        assert!((3200..=3200 * 10 / 6).contains(&drops), "{drops} drops, {packets} from each");
+    }
+}
+
+#[test]
+fn changes_of_policy_erase_no_strikes() {
+    let (mut rig, source) = (Rig::new(&SIP.replace("after = 5,", "after = 3200,")), "203.0.113.7");
+    for neighbour in 0..64 {
+        assert_eq!(rig.outcome(&web(source)), Outcome::Passed);
+        rig.passes(&sip(source), 50);
+        rig.add_entry(Access::Deny, &format!("203.0.113.{}", 100 + neighbour), SECOND);
+    }
+    rig.passes(&sip(source), 2);
+    assert_eq!(rig.outcome(&web(source)), BANNED);
+}

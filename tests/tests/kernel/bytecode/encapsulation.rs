@@ -117,3 +117,23 @@ fn nat64_clients_are_judged_as_their_ipv4_addresses() {
     }
     assert_eq!(rig.outcome(&udp("203.0.113.9")), Outcome::Passed);
 }
+
+#[test]
+fn an_override_for_a_nat64_address_has_a_bucket_of_its_own() {
+    let mut rig = Rig::new(
+        "[default]\nrate = '3/hour'\nban = { after = 50, within = '1m', for = '1h' }
+        [[override]]\nsource = '64:ff9b::/96'\nrate = '7/hour'",
+    );
+    let packets = ["64:ff9b::192.0.2.1", "192.0.2.1"].map(udp);
+    let mut passed = [0, 0];
+    for nth in 0..40 {
+        passed[nth % 2] += rig.passes(&packets[nth % 2], 1);
+    }
+    assert_eq!(passed, [7, 3]);
+    let explanation = rig.simulation.filter.explain(ip("64:ff9b::192.0.2.1")).unwrap();
+    assert_eq!(explanation.rules.iter().map(|it| (it.passed, it.dropped)).next(), Some((7, 13)));
+
+    rig.passes(&packets[0], 50);
+    assert_eq!(packets.map(|it| rig.outcome(&it)), [Outcome::Dropped(Reason::Banned); 2]);
+    assert_eq!(rig.passes(&udp("64:ff9b::192.0.2.2"), 20), 7);
+}

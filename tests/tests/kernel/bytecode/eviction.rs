@@ -145,3 +145,31 @@ fn the_tables_counts_are_those_of_its_records() {
     assert_eq!(table.sources, 1024);
     assert_eq!(table.sources + table.probation, rig.sources().count() as u64);
 }
+
+#[test]
+fn slow_offenders_are_limited_beside_forged_sources_under_their_own_rule() {
+    let mut rig = used_rig(&format!("{}[default]\nrate = 50", login("")), 200_000);
+    let mut forger = Forger::new(LOGIN, 1);
+    rig.forge(&mut forger, 130_000, SECOND / 45_000);
+    // Each is evicted after its first packet, and gains that. A few are evicted again.
+    let passed = knock(&mut rig, &crowd(OFFENDERS, LOGIN), &mut forger, 45_000);
+    assert!(passed <= 4 * OFFENDERS as u64 + 10, "{passed}");
+}
+
+#[test]
+fn a_client_on_probation_loses_nothing_in_a_flood() {
+    let mut rig = Rig::on(1024, machine(2, 4 * MILLISECOND), "[default]\nrate = 50");
+    rig.forge(&mut Forger::new(OTHER, 3).in_network(11), 3 * 1024, SECOND / 10_000);
+    let clients = crowd(500, OTHER);
+    assert_eq!(rig.passes_of(clients.iter().cycle().take(1500), MILLISECOND), 1500);
+    assert_eq!(rig.simulation.filter.reader().table_use().unwrap().probation, 500);
+    rig.forge(&mut Forger::new(OTHER, 1), 400_000, SECOND / 2_000_000);
+    assert_eq!(rig.passes_of(&clients, 0), 500);
+}
+
+#[test]
+fn new_sources_are_not_refused_while_idle_ones_can_be_forgotten() {
+    let mut rig = used_rig(&format!("{}[default]\nrate = 50", login("")), 262_144);
+    let passed = rig.forge(&mut Forger::new(LOGIN, 3), 3 * 80_000, SECOND / 60_000);
+    assert_eq!(passed, 3 * 80_000);
+}

@@ -202,8 +202,8 @@ impl Trial<'_> {
 
 fn holds_on(cpus: u32, tick: u64, seeds: std::ops::Range<u64>) {
     use Kind::*;
-    let mut rig = Rig::on(1024, machine(cpus, tick), "");
-    let start = rig.now;
+    let new_rig = || Rig::on(1024, machine(cpus, tick), "");
+    let mut rig = new_rig();
     for seed in seeds {
         let mut random = Rng::with_seed(seed);
         let kind = [Packets, Bytes, Packets, Network, FixedWindow, Packets, Total, SlidingWindow]
@@ -229,8 +229,10 @@ fn holds_on(cpus: u32, tick: u64, seeds: std::ops::Range<u64>) {
         };
         let frames = (0..400).map(frame).collect();
         let forger = (seed % 6 == 0).then(|| Forger::new(9, 2));
-        // The rule is new, so its clock can start over.
-        rig.now = start;
+        // The slowest limits take decades, and the clock must neither wrap nor run backwards.
+        if rig.now > 1 << 60 {
+            rig = new_rig();
+        }
         rig.reload(&config(timed));
         let timed_limits = rig.policy.rules[1].limits;
         rig.reload(&config(limit));
@@ -344,4 +346,14 @@ fn two_timed_limits_end_one_after_the_other() {
         assert_eq!(passes(&mut rig), [0, 0]);
         rig.now = end;
     }
+}
+
+#[test]
+fn a_lease_goes_back_to_its_bucket_after_a_change_of_policy() {
+    let (mut rig, packet) = (Rig::new("[default]\nrate = 10\nburst = 1000"), udp("203.0.113.7"));
+    for neighbour in 0..20 {
+        assert_eq!(rig.passes(&packet, 13), 13);
+        rig.add_entry(Access::Deny, &format!("203.0.113.{}", 100 + neighbour), HOUR);
+    }
+    assert_eq!(rig.passes(&packet, 1000), 1000 - 20 * 13);
 }
