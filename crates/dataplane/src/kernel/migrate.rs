@@ -10,7 +10,8 @@ use ratelimit_common::{
     policy::Bank,
     shared::Word,
     state::{
-        AdmissionFilter, AdmissionLine, BanRecord, Record, RecordId, Ring, Slot, SourceKey, Tier,
+        AdmissionFilter, AdmissionLine, BanRecord, Record, RecordId, Retention, Ring, Slot,
+        SourceKey, Tier,
     },
     time::{CoarseMoment, Moment},
 };
@@ -32,7 +33,8 @@ pub fn sources(from: &Predecessor, to: &Maps, bank: &Bank) -> Result<()> {
     // Offenders go first, in case the new table is too small for all.
     for offenders in [true, false] {
         let import = |key: &SourceKey, record: &Record| {
-            let is_offender = record.dropped.get() != 0 || record.has_spent_burst.get() != 0;
+            let is_offender =
+                record.dropped.get() != 0 || record.retention.get() == Retention::SPENT_BURST;
             if is_offender == offenders { table.import(key, record) } else { Ok(()) }
         };
         match open(from, "SLOTS")? {
@@ -91,7 +93,9 @@ fn from_layout_3(
                 record.first_seen.set(old.first_seen);
                 record.passed.set(old.passed);
                 record.dropped.set(old.dropped);
-                record.has_spent_burst.set((old.dropped != 0).into());
+                if old.dropped != 0 {
+                    record.retain_as(Retention::SPENT_BURST);
+                }
                 let now = clock::now();
                 if let nanos @ 1.. = meters.refill_time(&record, now) {
                     record.keep_for(now, nanos);
