@@ -203,4 +203,12 @@ fn nat64_clients_are_listed_as_their_ipv4_addresses() {
     }
     let report = replay(&bed, &mut schedule, "--rate 1/hour");
     assert_eq!(losers(&report), [(FLOODER, 8), ("10.0.0.1", 2)]);
+
+    // An override for an IPv6 address gives it a bucket of its own.
+    bed.write_config(
+        "nat64_prefixes = ['2001:db8:64::/48']
+        override = [{ source = '2001:db8:64::/48', rate = '2/hour' }]",
+    );
+    let report = replay(&bed, &mut schedule, "--rate 1/hour");
+    assert_eq!(losers(&report), [(FLOODER, 5), ("10.0.0.1", 2), ("2001:db8:64:cb00:71:700::", 1)]);
 }

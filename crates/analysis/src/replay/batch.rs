@@ -10,7 +10,8 @@ const PACKETS: usize = 1024;
 
 #[derive(Default)]
 pub struct Batch {
-    pub sources: Vec<IpAddr>,
+    /// The address that is judged, and the one in the IP header.
+    pub sources: Vec<(IpAddr, IpAddr)>,
     /// All frames, back to back.
     frames: Vec<u8>,
     /// Each has an empty `frame`, and comes with the length of its part of `frames`.
@@ -21,7 +22,7 @@ impl Batch {
     pub fn push(&mut self, &Received { at, source, packet, len, reply }: &Received) {
         let frame_len = len.saturating_add(ETHERNET_LEN as u32);
         let arrival = Arrival { frame: &[], frame_len, at, cpu: 0, own_connection: reply };
-        self.sources.push(source);
+        self.sources.push((source, packet.headers.source));
         self.frames.extend_from_slice(&packet.frame);
         self.arrivals.push((packet.frame.len(), arrival));
     }

@@ -22,6 +22,8 @@ pub struct VerdictCounts<'a> {
     rules: &'a [Rule],
     /// Each override's network, and its rule if it names one.
     overrides: HashSet<(IpNet, Option<&'a str>)>,
+    /// The networks in `overrides`.
+    overridden: HashSet<IpNet>,
     /// The prefix lengths in `overrides`, longest first.
     lengths: Vec<u8>,
     /// By source and position of the rule.
@@ -58,13 +60,18 @@ impl<'a> VerdictCounts<'a> {
         Self {
             rules: &policy.rules,
             overrides,
+            overridden: policy.overrides.iter().map(|it| it.source).collect(),
             lengths,
             sources: Heaviest::new(MAX_SOURCES),
             dropped: 0,
         }
     }
 
-    pub fn add(&mut self, address: IpAddr, Judgement { rule, outcome }: Judgement) {
+    pub fn add(
+        &mut self,
+        (address, sender): (IpAddr, IpAddr),
+        Judgement { rule, outcome }: Judgement,
+    ) {
         let reason = match outcome {
             // As in `top`, a source that is allowed has no row.
             Outcome::Passed if rule.is_none() => return,
@@ -73,7 +80,7 @@ impl<'a> VerdictCounts<'a> {
                 Some(why)
             }
         };
-        let source = self.source(address, rule);
+        let source = self.source(address, sender, rule);
         let counts = self.sources.entry((source, rule.map(|position| position as u16)));
         if reason.is_some() {
             (counts.dropped, counts.reason) = (counts.dropped + 1, reason);
@@ -84,7 +91,7 @@ impl<'a> VerdictCounts<'a> {
     }
 
     /// The network whose bucket `address` shares.
-    fn source(&self, address: IpAddr, rule: Option<usize>) -> IpNet {
+    fn source(&self, address: IpAddr, sender: IpAddr, rule: Option<usize>) -> IpNet {
         let Some(rule) = rule else { return Prefixes::SOURCE.network(address) };
         let rule = &self.rules[rule];
         let shared = rule.per.network(address);
@@ -94,8 +101,19 @@ impl<'a> VerdictCounts<'a> {
                     .iter()
                     .any(|&name| self.overrides.contains(&(network, name)))
         };
-        (self.lengths.iter().take_while(|&&length| length > shared.prefix_len()))
-            .filter_map(|&length| Some(IpNet::new(address, length).ok()?.trunc()))
+        let networks = |address| {
+            (self.lengths.iter()).filter_map(move |&it| Some(IpNet::new(address, it).ok()?.trunc()))
+        };
+        // Behind NAT64, an override for the IPv6 address gives that a bucket of its own, unless
+        // there is any for the IPv4 one.
+        if sender != address
+            && networks(sender).any(|it| has_override(&it))
+            && !networks(address).any(|it| self.overridden.contains(&it))
+        {
+            return sender.into();
+        }
+        networks(address)
+            .take_while(|it| it.prefix_len() > shared.prefix_len())
             .find(has_override)
             .unwrap_or(shared)
     }
