@@ -37,7 +37,7 @@ fn judge(ctx: *mut xdp_md, index: u32) -> Option<()> {
     current.tick.set(next.tick.get());
     current.cpu.set(next.cpu.get());
     current.frame_len.set(next.frame_len.get());
-    current.own_connection.set(next.own_connection.get());
+    current.connection.set(next.connection.get());
     // SAFETY: the context is the kernel's.
     let action = unsafe { call_filter(ctx) };
     (action != XDP_ABORTED).then(|| next.counter.set(current.counter.get()))

@@ -2,16 +2,17 @@
 
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use ratelimit_common::{
+    flow::Connection,
     outcome::{CounterId, Effect, Verdict},
     policy::{Bank, Generation, Rule, RuleSlot},
     shared::Shared,
-    state::{Place, Probe, SourceKey},
+    state::{CacheEntry, Place, Probe, SourceKey},
 };
 
 use crate::{
     clock::Clock,
     maps::{self, Mapped},
-    parse::Packet,
+    parse::{Charge, Packet},
     records::Limit,
 };
 
@@ -23,6 +24,7 @@ static CONTEXTS: Mapped<Context> = Array::new();
 pub struct Context {
     pub packet: Packet,
     pub generation: Generation,
+    pub connection: Connection,
     pub cpu: u32,
     /// Counts the times that this CPU has found a set of its cache full.
     pub full_sets: Shared<u32>,
@@ -83,6 +85,13 @@ impl Context {
     #[inline(always)]
     pub fn bank(&self) -> Option<&'static Bank> {
         Some(maps::control()?.bank(self.generation))
+    }
+
+    /// Whether a live entry gives the verdict. No lease pays for the fragments that are to come.
+    #[inline(always)]
+    pub fn is_decided_by(&self, entry: &CacheEntry) -> bool {
+        let Charge { packets, bytes } = self.packet.charge;
+        entry.decides(bytes) && (packets == 1 || !entry.is_lease())
     }
 
     /// Where a verdict that no rule gave is counted.

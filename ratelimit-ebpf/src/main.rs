@@ -1,4 +1,4 @@
-//! The XDP program. Each stage imports only the ones before it:
+//! The XDP program, and in `flows` the TC program. Each stage imports only the ones before it:
 //!
 //! `maps` and `clock`, `records`, `parse`, `context`, `flows`, `report`, `cache`, `classify`,
 //! `admit`, `meter`, and `pipeline`, which runs them in order.

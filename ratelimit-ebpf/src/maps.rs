@@ -8,6 +8,7 @@ use aya_ebpf::{
 use ratelimit_common::{
     address::Address,
     control::Control,
+    flow::{FlowLine, FlowState, Table},
     meter::CellWords,
     opaque::checked,
     outcome::Counter,
@@ -46,6 +47,14 @@ pub static BANS: LruHashMap<SourceKey, BanRecord, 1> = LruHashMap::new();
 pub static TALLIES: LruHashMap<SourceKey, Tally, 1> = LruHashMap::new();
 #[btf_map]
 pub static ADMISSION: Mapped<AdmissionLine> = Array::new();
+
+#[btf_map]
+pub static FLOWS: Mapped<FlowLine, { Table::ALL_LINES as usize }> = Array::new();
+#[btf_map]
+static FLOW_STATE: Mapped<FlowState> = Array::new();
+/// The indexes of the interfaces whose packets have come through the filter.
+#[btf_map]
+pub static PROTECTED: HashMap<u32, u8, 8192> = HashMap::new();
 
 // Each CPU has its own part of these four. The kernel's per-CPU arrays cannot be memory-mapped,
 // and a simulation could not choose the CPU.
@@ -90,6 +99,11 @@ pub fn control() -> Option<&'static Control> {
 #[inline(always)]
 pub fn state() -> Option<&'static State> {
     STATE.get(0)
+}
+
+#[inline(always)]
+pub fn flow_state() -> Option<&'static FlowState> {
+    FLOW_STATE.get(0)
 }
 
 /// `None` for real packets.

@@ -9,6 +9,7 @@
 
 pub mod address;
 pub mod control;
+pub mod flow;
 pub mod hash;
 pub mod meter;
 pub mod opaque;

@@ -125,12 +125,6 @@ impl CounterId {
         !self.0.is_multiple_of(Self::PER_RULE)
     }
 
-    /// Whether the drop also applies to replies on the host's own connections.
-    #[inline(always)]
-    pub fn is_final(self) -> bool {
-        self.verdict() == Verdict::drop(Reason::Denied)
-    }
-
     /// Turns [`Outcome::WouldDrop`] into [`Outcome::WouldDropToo`].
     #[inline(always)]
     pub fn as_would_drop_too(self) -> Self {

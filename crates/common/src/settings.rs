@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
+    flow::Connection,
     outcome::CounterId,
     shared::Shared,
     state::{CacheShape, TableShape},
@@ -13,12 +14,14 @@ use crate::{
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Settings {
     pub tick_nanos: u32,
+    /// For `FlowTime::of_tick`.
+    pub flow_time_scale: u32,
     pub cache: CacheShape,
     pub table: TableShape,
     pub admission_lines: u32,
     /// Packets start at the IP header.
     pub raw_ip: u32,
-    /// A [`TestInput`] stands in for the clocks, the CPU, the frame's length and the socket lookup.
+    /// A [`TestInput`] stands in for the clocks, the CPU and the frame's length.
     pub simulated: u32,
 }
 
@@ -31,7 +34,8 @@ pub struct TestInput {
     pub tick: Shared<Tick>,
     pub cpu: Shared<u32>,
     pub frame_len: Shared<u32>,
-    pub own_connection: Shared<u32>,
+    /// Unless it is none, it stands in for the tables of flows.
+    pub connection: Shared<Connection>,
     /// Written by the program: where it counted the packet.
     pub counter: Shared<CounterId>,
     /// Zero ends a batch that is not full.

@@ -206,7 +206,6 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LinesLeftOut) -> 
     store_retry.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut forwards = host::forwards(&daemon.enforcer.config().interfaces);
     let shutdown = loop {
-        daemon.enforcer.filter.peers.rescan().unwrap_or_else(|cause| error!("{cause:#}"));
         let next_switch = daemon.enforcer.attachments.next_switch();
         tokio::select! {
             biased;

@@ -7,6 +7,7 @@ use core::intrinsics::{likely, unlikely};
 use ratelimit_common::{
     address::{Address, Family},
     control::Control,
+    flow::Connection,
     hash::mix,
     opaque::element,
     policy::{Generation, Rule, RuleSlot},
@@ -23,12 +24,12 @@ use crate::{
 
 #[inline(always)]
 pub fn place_of_packet(
-    packet: &impl Headers,
+    (packet, connection): (&impl Headers, Connection),
     control: &Control,
     (source_changes, generation): (u64, Generation),
     (cpu, tick): (u32, Tick),
 ) -> Place {
-    let hash = fingerprint(packet, control, generation);
+    let hash = fingerprint(packet, connection, control, generation);
     Place {
         tag: Tag::new(hash, source_changes + generation.changes(), tick),
         set: shape().set(cpu, hash),
@@ -132,7 +133,12 @@ fn ticks_per_second() -> u16 {
 
 /// A hash that is the same for all packets that the policy cannot tell apart.
 #[inline(always)]
-fn fingerprint(packet: &impl Headers, control: &Control, generation: Generation) -> u64 {
+fn fingerprint(
+    packet: &impl Headers,
+    connection: Connection,
+    control: &Control,
+    generation: Generation,
+) -> u64 {
     let (seed, sender) = (control.seed.get(), packet.sender());
     let mut hash = sender.high ^ seed;
     if packet.ip_version() == Family::IPV6 {
@@ -142,9 +148,9 @@ fn fingerprint(packet: &impl Headers, control: &Control, generation: Generation)
         }
     }
     if generation.has(Generation::RULES) {
-        let (Service { transport, source_port, port, .. }, bank) =
+        let (service @ Service { source_port, port, .. }, bank) =
             (packet.service(), control.bank(generation));
-        let mut class = bank.services.class(transport, port as u16);
+        let mut class = bank.services.class(service.transport_in(connection), port as u16);
         if unlikely(generation.has(Generation::SOURCE_PORTS | Generation::DESTINATIONS)) {
             class |= u64::from(bank.services.source_ports.class(source_port as u16)) << 28;
             if generation.has(Generation::DESTINATIONS) {
@@ -154,6 +160,9 @@ fn fingerprint(packet: &impl Headers, control: &Control, generation: Generation)
         }
         // Without the seed, nobody can find an address that makes up for another class.
         hash ^= class.wrapping_mul(seed | 1);
+    }
+    if unlikely(connection.is_exempt()) {
+        hash = mix(hash ^ seed) ^ u64::from(connection.0);
     }
     mix(hash)
 }

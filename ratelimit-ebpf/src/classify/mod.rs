@@ -8,6 +8,7 @@ use core::intrinsics::{likely, unlikely};
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use ratelimit_common::{
     address::{Address, Family},
+    flow::Connection,
     opaque::{checked, checked_mut},
     outcome::{Reason, Verdict},
     policy::{
@@ -147,8 +148,13 @@ fn match_lists_and_rules(cx: &Context, class: &mut Class, source: &mut SourceCla
         if unlikely(packet.is_translated()) {
             look_up_translated(cx, source);
         }
-        let is_dhcp_answer = packet.service.is_dhcp_answer();
-        match source.access(is_dhcp_answer, |end| cx.clock.has_passed(end)) {
+        let spared_from = match () {
+            // Before the host has a lease, it cannot know which entries would cut it off.
+            () if packet.service.is_dhcp_answer() => 1,
+            () if cx.connection == Connection::OWN => bank.first_deny_file as u32,
+            () => u32::MAX,
+        };
+        match source.access(spared_from, |end| cx.clock.has_passed(end)) {
             Access::Allowed(until) => class.finish(Verdict::PASS, until, 0),
             Access::Denied(until) => {
                 class.finish(Verdict::drop(Reason::Denied), until, finest_prefix(cx))
@@ -161,7 +167,7 @@ fn match_lists_and_rules(cx: &Context, class: &mut Class, source: &mut SourceCla
     if likely(class.is_final == 0) && cx.generation.has(Generation::RULES) {
         let service = packet.service;
         let rules = (bank.services.rules(
-            service.transport,
+            service.transport_in(cx.connection),
             service.source_port as u16,
             service.port as u16,
         ))

@@ -18,6 +18,7 @@ use crate::{
     clock::ticks_in,
     context::Context,
     maps,
+    parse::Charge,
     records::{self, Limit},
 };
 
@@ -67,7 +68,7 @@ impl<'a> Account<'a> {
     /// Takes the current packet's tokens. It reads the clock only if the verdict depends on that.
     #[inline(always)]
     pub fn take_packet(self) -> Result<(), Refusal> {
-        let (clock, len) = (&self.cx.clock, self.cx.packet.len);
+        let (clock, Charge { packets, bytes }) = (&self.cx.clock, self.cx.packet.charge);
         let will_do = |unit, tokens| {
             let meter = self.meter(unit);
             meter.is_bucket()
@@ -75,12 +76,12 @@ impl<'a> Account<'a> {
         };
         // Leases already use up the 1% that an early time could add.
         let early_will_do = self.packets.lease.tokens == 0
-            && will_do(Unit::Packets, 1)
-            && (likely(!self.bytes.is_set()) || will_do(Unit::Bytes, len));
+            && will_do(Unit::Packets, packets)
+            && (likely(!self.bytes.is_set()) || will_do(Unit::Bytes, bytes));
         if !early_will_do {
             clock.precise();
         }
-        self.take(1, len)
+        self.take(packets, bytes)
     }
 
     /// Takes both amounts or neither, at the clock's latest reading.
@@ -124,9 +125,12 @@ impl<'a> Account<'a> {
         let mut bytes = 0;
         if refusal.unit == Unit::Bytes {
             // Shorter packets may still pass.
-            let shorter = self.cx.packet.len.wrapping_sub(1);
+            let shorter = self.cx.packet.charge.bytes.wrapping_sub(1);
             (bytes, ticks) =
                 if shorter <= u16::MAX.into() { (shorter as u16, ticks) } else { (0, 0) };
+        } else if unlikely(self.cx.packet.charge.packets > 1) {
+            // A single packet may still pass.
+            ticks = 0;
         }
         fill::ending_by(
             self.cx,

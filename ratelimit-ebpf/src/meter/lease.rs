@@ -12,7 +12,7 @@ use ratelimit_common::{
 };
 
 use super::account::Account;
-use crate::clock::ticks_in;
+use crate::{clock::ticks_in, parse::Charge};
 
 /// An entry expires this long before its period ends, as jiffies can lag and the end is rounded.
 const MARGIN_TICKS: u16 = 2;
@@ -26,7 +26,10 @@ impl Account<'_> {
     /// A quick test, to be made before room is found for a lease.
     #[inline(always)]
     pub fn may_lease(self) -> bool {
-        if self.packets.lease.tokens == 0 || u32::from(self.bytes.lease.tokens) < self.cx.packet.len
+        let Charge { packets, bytes } = self.cx.packet.charge;
+        if self.packets.lease.tokens == 0
+            || packets > 1
+            || u32::from(self.bytes.lease.tokens) < bytes
         {
             return false;
         }

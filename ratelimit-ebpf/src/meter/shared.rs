@@ -57,7 +57,7 @@ pub fn charge(cx: &Context, rule: RuleSlot, flags: Flags) -> CounterId {
             now,
         ));
         network = match cache::entry(probe.found) {
-            Some(entry) if entry.is_live(probe.tag) && entry.decides(cx.packet.len) => {
+            Some(entry) if entry.is_live(probe.tag) && cx.is_decided_by(entry) => {
                 Judgement::by(probe.found)
             }
             _ => visit_network(cx, rule, &probe),
@@ -139,7 +139,7 @@ pub extern "C" fn refund_network(cx: &Context) -> u32 {
     let Some(cx) = checked(cx) else { return 0 };
     let limit = cx.limit(Level::Network);
     let (Some(bank), Some(record)) = (cx.bank(), records::find(limit.id)) else { return 0 };
-    Bucket(bank.meter(limit.packets)).refund(&record.packets, 1);
+    Bucket(bank.meter(limit.packets)).refund(&record.packets, cx.packet.charge.packets);
     1
 }
 
@@ -147,7 +147,7 @@ pub extern "C" fn refund_network(cx: &Context) -> u32 {
 fn total(cx: &Context, rule: &Rule, is_latecomer: bool) -> Option<CounterId> {
     let (tag, entry) =
         cache::total(rule.id.slot(), is_latecomer, cx.generation, (cx.cpu, cx.clock.tick()))?;
-    Some(if unlikely(!entry.is_live(tag) || !entry.decides(cx.packet.len)) {
+    Some(if unlikely(!entry.is_live(tag) || !cx.is_decided_by(entry)) {
         CounterId::from_bits(visit_total(cx, rule, entry, bytemuck::cast(tag), is_latecomer.into()))
     } else if entry.is_lease() {
         entry.pass(cx.packet.len)

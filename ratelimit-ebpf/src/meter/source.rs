@@ -2,7 +2,6 @@
 
 use core::intrinsics::{likely, unlikely};
 
-use aya_ebpf::bindings::xdp_md;
 use ratelimit_common::{
     meter::{Bucket, Unit, Wait},
     opaque::checked,
@@ -21,7 +20,7 @@ use crate::{
     cache::{self, fill},
     classify::is_gateway,
     context::{Context, Level},
-    flows,
+    parse::Charge,
     records::{self, Limit},
     report::log,
 };
@@ -59,7 +58,6 @@ struct Visitor<'a> {
 /// charged to the shared limits that the result names.
 #[inline(always)]
 pub fn visit(
-    ctx: *mut xdp_md,
     (cx, bank): (&Context, &Bank),
     probe: &Probe,
     (rule, effective): (&Rule, &EffectiveLimit),
@@ -75,11 +73,7 @@ pub fn visit(
     let entry =
         cache::entry_of(probe, &limit.key).filter(|entry| entry.flags.get().has(Flags::RECORD));
     let Some(record) = admit::source(cx, rule, (limit, effective.priority), entry.is_some()) else {
-        let refused = cx.rule_counter(rule, Verdict::drop(Reason::NewSource));
-        return Judgement::new(
-            if flows::is_reply_in_flood(ctx, cx) { passed } else { refused },
-            links,
-        );
+        return Judgement::new(cx.rule_counter(rule, Verdict::drop(Reason::NewSource)), links);
     };
     let account = Account::new(cx, bank, limit, record);
     if !account.restart_if_changed() {
@@ -106,7 +100,7 @@ pub fn visit(
     {
         Judgement::by(entry)
     } else {
-        visitor.charge(ctx, bank, shared_limits, history)
+        visitor.charge(bank, shared_limits, history)
     };
     admit::note_visit(cx, rule, limit, record);
     judgement
@@ -121,12 +115,11 @@ pub extern "C" fn refund_source(cx: &Context, counter: u32) -> u32 {
     let (limit, counter) = (cx.limit(Level::Source), CounterId::from_bits(counter));
     let (Some(bank), Some(record)) = (cx.bank(), records::find(limit.id)) else { return 0 };
     // A window has read the precise clock, so this is the time at which it took them.
-    Account::new(cx, bank, limit, record).refund(1, cx.packet.len, cx.clock.now());
-    if counter.is_drop() {
-        record.passed.subtract(1);
-        record.dropped.add(1);
-        record.last_drop.update(counter.verdict());
-    }
+    let Charge { packets, bytes } = cx.packet.charge;
+    Account::new(cx, bank, limit, record).refund(packets, bytes, cx.clock.now());
+    record.passed.subtract(packets.into());
+    record.dropped.add(1);
+    record.last_drop.update(counter.verdict());
     1
 }
 
@@ -144,18 +137,14 @@ impl Visitor<'_> {
 
     /// Charges just this packet.
     #[inline(always)]
-    fn charge(
-        self,
-        ctx: *mut xdp_md,
-        bank: &Bank,
-        shared_limits: Flags,
-        history: History,
-    ) -> Judgement {
+    fn charge(self, bank: &Bank, shared_limits: Flags, history: History) -> Judgement {
         let (cx, record) = (self.account.cx, self.account.record);
         let mut judgement = Judgement::new(CounterId::passed(self.rule.id.slot()), self.flags);
         let refusal = match self.account.take_packet() {
             Ok(()) => {
-                if unlikely(record.passed.add(1) < Rank::CLIENT_PACKETS) {
+                if unlikely(
+                    record.passed.add(cx.packet.charge.packets.into()) < Rank::CLIENT_PACKETS,
+                ) {
                     self.note_if_spent();
                 }
                 judgement.flags = judgement.flags.with(shared_limits);
@@ -164,10 +153,6 @@ impl Visitor<'_> {
                 } else {
                     self.next_refusal()
                 }
-            }
-            Err(_) if flows::is_reply(ctx, cx) => {
-                record.passed.add(1);
-                None
             }
             Err(refusal) => {
                 judgement.counter = self.counter(refusal);

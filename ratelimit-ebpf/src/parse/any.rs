@@ -12,8 +12,8 @@ use ratelimit_common::{
 };
 
 use super::{
-    Bytes, IpHeader, Packet, Service, ether,
-    ip::{GRE, IPV4_IN_IP, IPV6_IN_IP},
+    Aligned, Bytes, Fragment, IpHeader, Load, Packet, Service, ether,
+    ip::{ExtensionHeader, GRE, IPV4_IN_IP, IPV6_IN_IP, is_extension_header},
     ip_len,
 };
 use crate::maps::{self, setting};
@@ -22,11 +22,6 @@ use crate::maps::{self, setting};
 const MAX_LINK_HEADERS: usize = 16;
 /// RFC 8200 allows no more than six in a well-formed packet.
 const MAX_EXTENSION_HEADERS: usize = 8;
-const HOP_BY_HOP: u8 = IpProto::HopOpt as u8;
-const ROUTING: u8 = IpProto::Ipv6Route as u8;
-const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
-const AUTHENTICATION: u8 = IpProto::Ah as u8;
-const OPTIONS: u8 = IpProto::Ipv6Opts as u8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Parsed {
@@ -52,6 +47,7 @@ pub fn parse(ctx: &XdpContext, packet: &mut Packet, generation: Generation, bank
     if payload == NOT_JUDGED {
         return Parsed::Exempt;
     }
+    read_transport(ctx.ctx, packet, outer.offset, payload);
     // Only the host's own tunnels: anybody else could choose a new inner source for each packet.
     if generation.has(Generation::TUNNELS)
         && maps::search(bank.entries_slot, bank.tunnel_peers.of(packet.ip_version), &packet.sender)
@@ -60,7 +56,11 @@ pub fn parse(ctx: &XdpContext, packet: &mut Packet, generation: Generation, bank
             skip_tunnel_header(Frame { ctx: ctx.ctx, start: payload }, packet.service)
     {
         // If that is no packet to judge, the outer one is left in place.
-        parse_ip_packet(ctx.ctx, packet, skip_link_headers(ctx.ctx, inner.bits()));
+        let inner = Header::from_bits(skip_link_headers(ctx.ctx, inner.bits()));
+        let payload = parse_ip_packet(ctx.ctx, packet, inner.bits());
+        if payload != NOT_JUDGED {
+            read_transport(ctx.ctx, packet, inner.offset, payload);
+        }
     }
     (packet.family, packet.source) = (packet.ip_version, packet.sender);
     if packet.family == Family::IPV6
@@ -178,22 +178,37 @@ pub extern "C" fn parse_ip_packet(ctx: *mut xdp_md, packet: &mut Packet, header:
     len.map_or(NOT_JUDGED, |len| offset + len)
 }
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn read_transport(
+    ctx: *mut xdp_md,
+    packet: &mut Packet,
+    ip_at: u32,
+    payload_at: u32,
+) -> u32 {
+    let Some(packet) = checked_mut(packet) else { return 0 };
+    packet.payload_at = payload_at;
+    packet.read_transport(Frame { ctx, start: ip_at }, payload_at.wrapping_sub(ip_at));
+    1
+}
+
 /// Returns the length of the IP headers.
 #[inline(always)]
 fn read_ip<Ip: IpHeader>(
     frame: Frame,
     packet: &mut Packet,
-    find_service: impl FnOnce(&Ip, Frame, &mut Service) -> Option<u32>,
+    find_service: impl FnOnce(&Ip, Frame, &mut Packet) -> Option<u32>,
 ) -> Option<u32> {
     let (mut header, mut claimed, mut len) = (Aligned(MaybeUninit::<Ip>::uninit()), 0, 1);
     if let Some(ip) = frame.load_into(0, &mut header.0) {
-        len = find_service(ip, frame, &mut packet.service)?;
+        len = find_service(ip, frame, packet)?;
         (packet.sender, packet.destination, claimed) =
             (ip.source(), ip.destination(), ip.claimed_len());
     } else {
         let mut source = Aligned(MaybeUninit::uninit());
         packet.sender = Ip::address(frame.load_into(Ip::SOURCE_AT as u32, &mut source.0)?);
-        (packet.destination, packet.service) = (packet.sender, Service::UNKNOWN);
+        (packet.destination, packet.service, packet.fragment) =
+            (packet.sender, Service::UNKNOWN, Fragment::NONE);
     }
     packet.ip_version = Ip::FAMILY;
     packet.len = ip_len(&XdpContext::new(frame.ctx), frame.start, claimed);
@@ -201,9 +216,10 @@ fn read_ip<Ip: IpHeader>(
 }
 
 #[inline(always)]
-fn find_ipv4_service(ip: &Ipv4Hdr, packet: Frame, service: &mut Service) -> Option<u32> {
+fn find_ipv4_service(ip: &Ipv4Hdr, packet: Frame, found: &mut Packet) -> Option<u32> {
     let len = u32::from(ip.ihl());
-    *service = if len < Ipv4Hdr::LEN as u32 {
+    found.fragment = ip.fragment();
+    found.service = if len < Ipv4Hdr::LEN as u32 {
         Service::UNKNOWN
     } else {
         ip.service(packet, len, ip.proto)
@@ -213,7 +229,7 @@ fn find_ipv4_service(ip: &Ipv4Hdr, packet: Frame, service: &mut Service) -> Opti
 
 /// `None` for neighbour discovery.
 #[inline(always)]
-fn find_ipv6_service(ip: &Ipv6Hdr, packet: Frame, service: &mut Service) -> Option<u32> {
+fn find_ipv6_service(ip: &Ipv6Hdr, packet: Frame, found: &mut Packet) -> Option<u32> {
     let (mut next, mut offset) = (ip.next_hdr, Ipv6Hdr::LEN as u32);
     // RFC 4861: no router can have forwarded a packet whose hop limit is still 255.
     if next == IpProto::Ipv6Icmp as u8
@@ -222,36 +238,31 @@ fn find_ipv6_service(ip: &Ipv6Hdr, packet: Frame, service: &mut Service) -> Opti
     {
         return None;
     }
-    *service = Service::UNKNOWN;
+    (found.service, found.fragment) = (Service::UNKNOWN, Fragment::NONE);
     for _ in 0..=MAX_EXTENSION_HEADERS {
-        if !matches!(next, HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | OPTIONS) {
-            *service = ip.service(packet, offset, next);
+        if !is_extension_header(next) {
+            found.service = ip.service(packet, offset, next);
             break;
         }
-        let Some([following, units, high, low, ..]) = packet.load::<[u8; 8]>(offset) else { break };
-        let len = match next {
-            FRAGMENT if u16::from_be_bytes([high, low]) >> 3 != 0 => {
-                *service = Service::portless(Transport::new(following, Shape::LaterFragment));
+        let Some(header) = ExtensionHeader::load(packet, offset, next) else { break };
+        if let Some(fragment) = header.fragment() {
+            found.fragment = fragment;
+            if fragment.is_later() {
+                found.service =
+                    Service::portless(Transport::new(header.next(), Shape::LaterFragment));
                 break;
             }
-            FRAGMENT => 8,
-            AUTHENTICATION => (u32::from(units) + 2) * 4,
-            _ => (u32::from(units) + 1) * 8,
-        };
-        (next, offset) = (following, opaque((offset + len).into()) as u32);
+        }
+        (next, offset) = (header.next(), opaque((offset + header.len()).into()) as u32);
     }
     Some(offset)
 }
 
-/// The verifier allows only aligned loads from the stack.
-#[repr(C, align(8))]
-struct Aligned<T>(T);
-
 /// A frame from the byte `start` on.
 #[derive(Clone, Copy)]
-struct Frame {
-    ctx: *mut xdp_md,
-    start: u32,
+pub struct Frame {
+    pub ctx: *mut xdp_md,
+    pub start: u32,
 }
 
 impl Frame {
@@ -259,8 +270,9 @@ impl Frame {
     fn skipping(self, bytes: u32) -> Self {
         Self { start: self.start + bytes, ..self }
     }
+}
 
-    /// `T` must be valid for any bytes.
+impl Load for Frame {
     #[inline(always)]
     fn load_into<T>(self, offset: u32, place: &mut MaybeUninit<T>) -> Option<&T> {
         let (to, len) = (place.as_mut_ptr().cast(), size_of::<T>());
@@ -269,13 +281,6 @@ impl Frame {
             (bpf_xdp_load_bytes(self.ctx, self.start + offset, to, len as u32) == 0)
                 .then(|| place.assume_init_ref())
         }
-    }
-
-    #[inline(always)]
-    fn load<T>(self, offset: u32) -> Option<T> {
-        let mut place = MaybeUninit::uninit();
-        // SAFETY: the value is plain bytes, and its place is not used again.
-        self.load_into(offset, &mut place).map(|it| unsafe { core::ptr::read(it) })
     }
 }
 

@@ -8,12 +8,18 @@ use ratelimit_common::{
     policy::{Shape, Transport},
 };
 
-use super::{Bytes, Service, big_endian};
+use super::{Bytes, Fragment, Load, Service, big_endian};
 
 const FRAGMENT_OFFSET: u16 = 0x1fff;
 pub const IPV4_IN_IP: u8 = IpProto::Ipv4 as u8;
 pub const IPV6_IN_IP: u8 = IpProto::Ipv6 as u8;
 pub const GRE: u8 = IpProto::Gre as u8;
+const MORE_FRAGMENTS: u16 = 0x2000;
+const HOP_BY_HOP: u8 = IpProto::HopOpt as u8;
+const ROUTING: u8 = IpProto::Ipv6Route as u8;
+const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
+const AUTHENTICATION: u8 = IpProto::Ah as u8;
+const OPTIONS: u8 = IpProto::Ipv6Opts as u8;
 
 pub trait IpHeader: Sized + 'static {
     const FAMILY: Family;
@@ -29,10 +35,17 @@ pub trait IpHeader: Sized + 'static {
     /// Whether the transport header follows directly, and the packet is neither neighbour
     /// discovery nor from the well-known NAT64 prefix.
     fn is_plain(&self) -> bool;
-    /// Whether this header alone says so.
-    fn is_later_fragment(&self) -> bool;
+    /// As far as this header alone says.
+    fn fragment(&self) -> Fragment;
+    /// Whether it is the first or a later one.
+    fn is_fragment(&self) -> bool;
     /// Merged segments of more than 64 KiB claim no length.
     fn claims_no_len(&self) -> bool;
+
+    #[inline(always)]
+    fn is_later_fragment(&self) -> bool {
+        self.fragment().is_later()
+    }
 
     /// The service whose header is `offset` bytes into `packet`, which starts with this header.
     #[inline(always)]
@@ -83,8 +96,19 @@ impl IpHeader for Ipv4Hdr {
     }
 
     #[inline(always)]
-    fn is_later_fragment(&self) -> bool {
-        big_endian!(u16, &self.frags) & FRAGMENT_OFFSET != 0
+    fn fragment(&self) -> Fragment {
+        let (field, identification) =
+            (big_endian!(u16, &self.frags), u16::from_be_bytes(self.id).into());
+        Fragment {
+            identification,
+            offset: field & FRAGMENT_OFFSET,
+            has_more: field & MORE_FRAGMENTS,
+        }
+    }
+
+    #[inline(always)]
+    fn is_fragment(&self) -> bool {
+        big_endian!(u16, &self.frags) & (FRAGMENT_OFFSET | MORE_FRAGMENTS) != 0
     }
 
     #[inline(always)]
@@ -134,12 +158,67 @@ impl IpHeader for Ipv6Hdr {
     }
 
     #[inline(always)]
-    fn is_later_fragment(&self) -> bool {
+    fn fragment(&self) -> Fragment {
+        Fragment::NONE
+    }
+
+    #[inline(always)]
+    fn is_fragment(&self) -> bool {
         false
     }
 
     #[inline(always)]
     fn claims_no_len(&self) -> bool {
         self.claimed_len() == Self::LEN as u32
+    }
+}
+
+#[inline(always)]
+pub fn is_extension_header(protocol: u8) -> bool {
+    matches!(protocol, HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | OPTIONS)
+}
+
+/// The start of one of IPv6's.
+#[derive(Clone, Copy)]
+pub struct ExtensionHeader {
+    kind: u8,
+    bytes: [u8; 8],
+}
+
+impl ExtensionHeader {
+    #[inline(always)]
+    pub fn load(packet: impl Load, offset: u32, kind: u8) -> Option<Self> {
+        Some(Self { kind, bytes: packet.load(offset)? })
+    }
+
+    #[inline(always)]
+    pub fn next(self) -> u8 {
+        self.bytes[0]
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> u32 {
+        match (self.kind, u32::from(self.bytes[1])) {
+            (FRAGMENT, _) => 8,
+            (AUTHENTICATION, units) => (units + 2) * 4,
+            (_, units) => (units + 1) * 8,
+        }
+    }
+
+    #[inline(always)]
+    pub fn fragment(self) -> Option<Fragment> {
+        let [_, _, high, low, identification @ ..] = self.bytes;
+        let (field, identification) =
+            (u16::from_be_bytes([high, low]), u32::from_be_bytes(identification));
+        (self.kind == FRAGMENT).then_some(Fragment {
+            identification,
+            offset: field >> 3,
+            has_more: field & 1,
+        })
+    }
+
+    #[inline(always)]
+    pub fn is_later_fragment(self) -> bool {
+        self.fragment().is_some_and(Fragment::is_later)
     }
 }

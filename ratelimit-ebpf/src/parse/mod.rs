@@ -5,17 +5,26 @@
 mod any;
 mod ip;
 pub mod plain;
+pub mod sent;
 mod transport;
 
-use core::intrinsics::likely;
+use core::{
+    intrinsics::{likely, unlikely},
+    mem::MaybeUninit,
+};
 
 use aya_ebpf::{helpers::bpf_xdp_get_buff_len, programs::XdpContext};
-use ratelimit_common::address::{Address, Family};
+use ratelimit_common::{
+    address::{Address, Family},
+    flow::Flow,
+    policy::Transport,
+};
 
+use self::transport::{ECHO_IDENTIFIER_AT, TCP_ACKNOWLEDGED_AT, UDP_LENGTH_AT};
 pub use self::{
-    any::{Parsed, parse},
+    any::{Frame, Parsed, parse},
     ip::IpHeader,
-    transport::Service,
+    transport::{Icmp, Service},
 };
 use crate::maps;
 
@@ -27,6 +36,23 @@ pub trait Headers {
     fn sender(&self) -> Address;
     fn destination(&self) -> Address;
     fn service(&self) -> Service;
+    /// The protocol, and the port or an echo's identifier. That is arbitrary if there is neither.
+    fn local_end(&self) -> (u8, u16);
+    /// Of a TCP segment.
+    fn acknowledged(&self) -> u32;
+
+    #[inline(always)]
+    fn flow(&self) -> Flow {
+        let ((protocol, local_port), remote_port) =
+            (self.local_end(), self.service().source_port as u16);
+        Flow {
+            local: self.destination(),
+            remote: self.sender(),
+            local_port,
+            remote_port,
+            protocol: protocol.into(),
+        }
+    }
 
     /// The address that is judged: the sender's, or behind NAT64 the IPv4 one that it stands for.
     #[inline(always)]
@@ -42,19 +68,68 @@ pub struct Packet {
     pub destination: Address,
     /// Of the IP packet.
     pub len: u32,
+    pub charge: Charge,
     pub service: Service,
+    pub fragment: Fragment,
+    /// Where the transport header starts in the frame. Only [`parse`] sets it.
+    pub payload_at: u32,
+    local_port: u32,
+    acknowledged: u32,
     /// Of `source`.
     pub family: Family,
     pub ip_version: Family,
 }
 
-impl Packet {
+/// What a packet takes from its limits. The first fragment of a UDP datagram pays for all of them.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Charge {
+    pub packets: u32,
+    pub bytes: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Fragment {
+    pub identification: u32,
+    /// In units of 8 bytes.
+    pub offset: u16,
+    /// Zero in the last fragment.
+    pub has_more: u16,
+}
+
+impl Fragment {
+    pub const NONE: Self = Self { identification: 0, offset: 0, has_more: 0 };
+
     #[inline(always)]
-    pub fn set(&mut self, headers: &impl Headers, len: u32) {
-        (self.family, self.source) = headers.source();
-        (self.ip_version, self.sender) = (headers.ip_version(), headers.sender());
-        (self.destination, self.service, self.len) =
-            (headers.destination(), headers.service(), len);
+    pub fn is_later(self) -> bool {
+        self.offset != 0
+    }
+
+    #[inline(always)]
+    pub fn is_first(self) -> bool {
+        self.has_more != 0 && !self.is_later()
+    }
+}
+
+impl Packet {
+    /// Fills in what follows from the transport header, which is `offset` bytes into `packet`. Call it
+    /// when the length, the service and the fragment are set.
+    #[inline(always)]
+    fn read_transport(&mut self, packet: impl Bytes, offset: u32) {
+        const MOST_FRAGMENTS: u32 = 64;
+        (self.local_port, self.charge) =
+            (self.service.port, Charge { packets: 1, bytes: self.len });
+        if self.service.is(Transport::TCP) {
+            self.acknowledged = packet.u32_at(offset + TCP_ACKNOWLEDGED_AT).unwrap_or_default();
+        } else if unlikely(self.service.icmp == Icmp::ECHO_REPLY) {
+            self.local_port = packet.u16_at(offset + ECHO_IDENTIFIER_AT).unwrap_or_default().into();
+        } else if unlikely(self.fragment.is_first()) && self.service.is(Transport::UDP) {
+            let whole = u32::from(packet.u16_at(offset + UDP_LENGTH_AT).unwrap_or_default());
+            let part = self.len.saturating_sub(offset).max(1);
+            let packets = whole.div_ceil(part).clamp(1, MOST_FRAGMENTS);
+            self.charge = Charge { packets, bytes: (whole + packets * offset).max(self.len) };
+        }
     }
 
     #[inline(always)]
@@ -85,6 +160,16 @@ impl Headers for Packet {
     }
 
     #[inline(always)]
+    fn local_end(&self) -> (u8, u16) {
+        (self.service.transport.protocol(), self.local_port as u16)
+    }
+
+    #[inline(always)]
+    fn acknowledged(&self) -> u32 {
+        self.acknowledged
+    }
+
+    #[inline(always)]
     fn source(&self) -> (Family, Address) {
         (self.family, self.source)
     }
@@ -95,7 +180,28 @@ pub trait Bytes: Copy {
     fn u16_at(self, offset: u32) -> Option<u16>;
     /// Two numbers in a row.
     fn u16_pair_at(self, offset: u32) -> Option<(u16, u16)>;
+
+    #[inline(always)]
+    fn u32_at(self, offset: u32) -> Option<u32> {
+        self.u16_pair_at(offset).map(|(high, low)| u32::from(high) << 16 | u32::from(low))
+    }
 }
+
+/// Bytes that are copied out with a helper. `T` must be valid for any bytes.
+pub trait Load: Copy {
+    fn load_into<T>(self, offset: u32, place: &mut MaybeUninit<T>) -> Option<&T>;
+
+    #[inline(always)]
+    fn load<T>(self, offset: u32) -> Option<T> {
+        let mut place = Aligned(MaybeUninit::uninit());
+        // SAFETY: the value is plain bytes, and its place is not used again.
+        self.load_into(offset, &mut place.0).map(|it| unsafe { core::ptr::read(it) })
+    }
+}
+
+/// The verifier allows only aligned loads from the stack.
+#[repr(C, align(8))]
+struct Aligned<T>(T);
 
 /// Reads a header field with one load. The compiler would take it a byte at a time.
 macro_rules! big_endian {
@@ -127,7 +233,9 @@ pub fn frame_len(ctx: &XdpContext) -> u32 {
 }
 
 /// EtherTypes.
-mod ether {
+pub mod ether {
+    use ratelimit_common::address::Family;
+
     pub const IPV4: u16 = network_types::eth::EtherType::Ipv4 as u16;
     pub const IPV6: u16 = network_types::eth::EtherType::Ipv6 as u16;
 
@@ -141,6 +249,11 @@ mod ether {
     /// Ethernet within GRE.
     pub const ETHERNET: u16 = 0x6558u16.to_be();
     pub const OTHER: u16 = 0;
+
+    #[inline(always)]
+    pub fn family(ether_type: u16) -> Option<Family> {
+        matches!(ether_type, IPV4 | IPV6).then(|| Family::from_bit((ether_type == IPV6).into()))
+    }
 
     /// For a packet that starts with its IP header.
     #[inline(always)]

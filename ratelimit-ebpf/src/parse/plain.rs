@@ -12,12 +12,13 @@ use network_types::{
 use ratelimit_common::{
     address::{Address, Family},
     opaque::opaque,
-    policy::{Generation, Transport},
+    policy::Generation,
 };
 
 use super::{
-    Bytes, Headers, IpHeader, Service, big_endian, ether,
+    Bytes, Headers, IpHeader, Packet, Service, big_endian, ether,
     ip::{GRE, IPV4_IN_IP, IPV6_IN_IP},
+    transport::{ECHO_IDENTIFIER_AT, ICMP, ICMPV6, TCP_ACKNOWLEDGED_AT},
 };
 use crate::maps::setting;
 
@@ -107,16 +108,27 @@ impl<Ip: IpHeader> Plain<Ip> {
     }
 
     #[inline(always)]
-    pub fn protocol(&self) -> u8 {
-        self.start.ip.protocol()
+    pub fn is_fragment(&self) -> bool {
+        self.start.ip.is_fragment()
     }
 
-    /// Cheaper than [`Headers::service`], but true for some packets that are none.
     #[inline(always)]
-    pub fn may_be_syn_ack(&self) -> bool {
-        self.protocol() == Transport::TCP
-            && Service::tcp_flags(self.cursor, size_of::<Ip>() as u32)
-                .is_none_or(|flags| flags == Service::SYN_ACK)
+    pub fn is_icmp_error(&self) -> bool {
+        self.is_icmp() && self.service().icmp.is_error()
+    }
+
+    #[inline(always)]
+    fn is_icmp(&self) -> bool {
+        unlikely(self.start.ip.protocol() == if Ip::FAMILY == Family::IPV4 { ICMP } else { ICMPV6 })
+    }
+
+    #[inline(always)]
+    pub fn copy_to(&self, packet: &mut Packet, ctx: &XdpContext) {
+        (packet.family, packet.source) = self.source();
+        (packet.ip_version, packet.sender) = (Ip::FAMILY, self.sender);
+        (packet.destination, packet.service) = (self.destination(), self.service());
+        (packet.fragment, packet.len) = (self.start.ip.fragment(), self.len(ctx));
+        packet.read_transport(self.cursor, size_of::<Ip>() as u32);
     }
 
     /// Cheaper than [`Headers::service`], but arbitrary if the packet has no ports.
@@ -145,6 +157,22 @@ impl<Ip: IpHeader> Headers for Plain<Ip> {
     #[inline(always)]
     fn service(&self) -> Service {
         self.start.ip.service(self.cursor, size_of::<Ip>() as u32, self.start.ip.protocol())
+    }
+
+    #[inline(always)]
+    fn local_end(&self) -> (u8, u16) {
+        let port = match self.is_icmp() {
+            true => {
+                self.cursor.u16_at(size_of::<Ip>() as u32 + ECHO_IDENTIFIER_AT).unwrap_or_default()
+            }
+            false => self.port_if_any(),
+        };
+        (self.start.ip.protocol(), port)
+    }
+
+    #[inline(always)]
+    fn acknowledged(&self) -> u32 {
+        self.cursor.u32_at(size_of::<Ip>() as u32 + TCP_ACKNOWLEDGED_AT).unwrap_or_default()
     }
 }
 

@@ -2,10 +2,11 @@
 
 use core::intrinsics::{likely, unlikely};
 
-use aya_ebpf::programs::XdpContext;
+use aya_ebpf::{bindings::xdp_action::XDP_PASS, programs::XdpContext};
 use bytemuck::Zeroable;
 use ratelimit_common::{
     control::Control,
+    flow::Connection,
     policy::Generation,
     state::{CacheEntry, Flags, Place},
     time::Tick,
@@ -13,7 +14,9 @@ use ratelimit_common::{
 
 use super::{conclude::conclude, linked};
 use crate::{
-    cache, clock, context, flows, maps,
+    cache, clock, context,
+    flows::ingress,
+    maps,
     parse::{
         Headers, IpHeader, Service,
         plain::{self, Plain, Visitor},
@@ -30,9 +33,9 @@ pub fn filter(ctx: &XdpContext) -> Option<u32> {
 
 /// The place is [`Place::NONE`] if the frame is not plain.
 #[inline(always)]
-fn hand_on(cpu: u32, place: Place, generation: Generation) -> Option<u32> {
+fn hand_on(cpu: u32, place: Place, generation: Generation, connection: Connection) -> Option<u32> {
     let cx = context::of_cpu(cpu)?;
-    (cx.place, cx.generation) = (place, generation);
+    (cx.place, cx.generation, cx.connection) = (place, generation, connection);
     None
 }
 
@@ -57,18 +60,34 @@ impl Visitor for FastPath<'_> {
         {
             return self.other();
         }
-        let place = cache::place_of_packet(&packet, control, (changes, generation), (cpu, tick));
+        if unlikely(packet.is_icmp_error()) {
+            return self.other();
+        } else if unlikely(packet.is_fragment()) {
+            return hand_on(cpu, Place::OF_FRAGMENT, generation, Connection::NONE);
+        }
+        let connection = ingress::connection(&packet, (control, generation), tick);
+        let place = cache::place_of_packet(
+            (&packet, connection),
+            control,
+            (changes, generation),
+            (cpu, tick),
+        );
         match cache::live_entry(place)
             .and_then(|entry| self.by_entry(&packet, place, entry, generation))
         {
-            Some(action) => Some(action),
-            None => hand_on(self.cpu, place, generation),
+            Some(action) => {
+                if action == XDP_PASS {
+                    ingress::note_pass(&packet, connection, tick);
+                }
+                Some(action)
+            }
+            None => hand_on(cpu, place, generation, connection),
         }
     }
 
     #[inline(always)]
     fn other(self) -> Option<u32> {
-        hand_on(self.cpu, Place::NONE, Generation::zeroed())
+        hand_on(self.cpu, Place::NONE, Generation::zeroed(), Connection::NONE)
     }
 }
 
@@ -84,15 +103,13 @@ impl FastPath<'_> {
         let (len, flags, cpu) = (packet.len(self.ctx), entry.flags.get(), self.cpu);
         if likely(!flags.has(Flags::LINKS)) {
             return if flags.has(Flags::LEASE) {
-                // The host's peers are learnt from SYN-ACKs.
-                likely(entry.can_pass(len) && !packet.may_be_syn_ack())
-                    .then(|| conclude(cpu, entry.pass(len), len))
+                likely(entry.can_pass(len)).then(|| conclude(cpu, entry.pass(len), len))
             } else {
-                likely(entry.can_drop(len) && !self.may_be_spared(packet))
+                likely(entry.can_drop(len) && !may_be_dhcp_answer(packet))
                     .then(|| conclude(cpu, entry.count_drop(), len))
             };
         }
-        if unlikely(!entry.decides(len) || self.may_be_spared(packet)) {
+        if unlikely(!entry.decides(len) || may_be_dhcp_answer(packet)) {
             return None;
         }
         let counter = if flags.has(Flags::DRY_RULE) {
@@ -108,18 +125,10 @@ impl FastPath<'_> {
         };
         Some(conclude(cpu, counter, len))
     }
+}
 
-    /// Whether the packet may be a reply or a DHCP answer, which a cached drop need not apply to.
-    #[inline(always)]
-    fn may_be_spared(self, packet: &Plain<impl IpHeader>) -> bool {
-        let port = packet.port_if_any();
-        unlikely(port == Service::DHCP_CLIENT_PORT)
-            || (unlikely(self.control.own_ports.get().contains(port))
-                && flows::may_be_reply(
-                    packet,
-                    (packet.protocol(), port),
-                    || packet.may_be_syn_ack(),
-                    self.tick,
-                ))
-    }
+/// The cache cannot tell a DHCP answer from its source's other packets.
+#[inline(always)]
+fn may_be_dhcp_answer(packet: &Plain<impl IpHeader>) -> bool {
+    unlikely(packet.port_if_any() == Service::DHCP_CLIENT_PORT)
 }

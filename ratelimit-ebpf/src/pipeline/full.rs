@@ -6,9 +6,10 @@ use core::intrinsics::{likely, unlikely};
 use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
 use bytemuck::Zeroable;
 use ratelimit_common::{
+    flow::{Connection, Fate},
     opaque::checked_mut,
     outcome::{CounterId, Reason, Verdict},
-    policy::{Action, EffectiveLimit, Generation, MeterId, Rule, RuleId, RuleSlot},
+    policy::{Action, EffectiveLimit, Generation, MeterId, Rule, RuleId, RuleSlot, Transport},
     state::{Flags, Place, SourceKey},
 };
 
@@ -18,7 +19,8 @@ use crate::{
     classify::{self, Class},
     clock,
     context::{self, Context},
-    flows, maps,
+    flows::{fragments, ingress},
+    maps,
     meter::{Judgement, shared, source},
     parse::{
         self, IpHeader, Packet, Parsed,
@@ -36,9 +38,15 @@ pub fn filter(ctx: &XdpContext) -> Option<u32> {
     cx.place = cx.place.at(tick);
     cx.clock.start_packet(tick);
     let is_parsed = cx.place.set != Place::NONE.set && plain::visit(ctx, Fill(ctx, &mut cx.packet));
-    let mut counter = if likely(is_parsed) { TO_JUDGE } else { parse_any_frame(ctx.ctx, cx) };
+    let mut counter = TO_JUDGE;
+    if unlikely(!is_parsed) {
+        counter = parse_any_frame(ctx.ctx, cx);
+    }
+    if unlikely(!is_parsed || cx.place.set == Place::OF_FRAGMENT.set) && counter == TO_JUDGE {
+        counter = locate(ctx.ctx, cx);
+    }
     if likely(counter == TO_JUDGE) {
-        counter = judge(ctx.ctx, cx)?.bits();
+        counter = judge(cx)?.bits();
     }
     let counter = CounterId::from_bits(counter);
     if unlikely(cx.generation.has(Generation::TAP)) {
@@ -54,7 +62,7 @@ impl Visitor for Fill<'_> {
 
     #[inline(always)]
     fn plain(self, plain: Plain<impl IpHeader>) -> bool {
-        self.1.set(&plain, plain.len(self.0));
+        plain.copy_to(self.1, self.0);
         // The rest of its header may be in the next buffer.
         likely(!self.1.service.transport.hides_ports())
     }
@@ -72,7 +80,7 @@ const TO_JUDGE: u32 = u32::MAX;
 #[inline(never)]
 pub extern "C" fn parse_any_frame(ctx: *mut xdp_md, cx: &mut Context) -> u32 {
     let (Some(cx), Some(control)) = (checked_mut(cx), maps::control()) else { return 0 };
-    let (generation, cpu, tick) = (control.generation.get(), cx.cpu, cx.clock.tick());
+    let generation = control.generation.get();
     cx.generation = generation;
     match parse::parse(&XdpContext::new(ctx), &mut cx.packet, generation, control.bank(generation))
     {
@@ -80,10 +88,38 @@ pub extern "C" fn parse_any_frame(ctx: *mut xdp_md, cx: &mut Context) -> u32 {
         Parsed::Exempt => return CounterId::passed(RuleSlot::NONE).bits(),
         Parsed::Malformed => return cx.counter(Verdict::drop(Reason::Malformed)).bits(),
     }
+    TO_JUDGE
+}
+
+/// Finds the packet's connection and its place in the cache. Returns [`TO_JUDGE`], or the counter
+/// of a fragment whose datagram is being dropped.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn locate(ctx: *mut xdp_md, cx: &mut Context) -> u32 {
+    let (Some(cx), Some(control)) = (checked_mut(cx), maps::control()) else { return 0 };
+    let (generation, cpu, tick) = (cx.generation, cx.cpu, cx.clock.tick());
+    cx.connection = if cx.packet.fragment.is_later() {
+        match fragments::fate(cx) {
+            Fate::Unknown => Connection::NONE,
+            Fate::Passed(connection) => connection,
+            Fate::Dropped(counter) => return counter.bits(),
+        }
+    } else if !cx.packet.service.icmp.is_error() {
+        ingress::connection(&cx.packet, (control, generation), tick)
+    } else if generation.has(Generation::EXEMPT_OWN) && ingress::is_wanted_error(ctx, cx) != 0 {
+        Connection::OWN
+    } else {
+        Connection::NONE
+    };
     let changes = control.changes.of(cx.packet.family, cx.packet.source);
     // The count must not be newer than the policy.
     cx.place = match control.generation.get() == generation {
-        true => cache::place_of_packet(&cx.packet, control, (changes, generation), (cpu, tick)),
+        true => cache::place_of_packet(
+            (&cx.packet, cx.connection),
+            control,
+            (changes, generation),
+            (cpu, tick),
+        ),
         false => Place::NONE,
     };
     TO_JUDGE
@@ -97,35 +133,49 @@ enum Role {
 }
 
 #[inline(always)]
-fn judge(ctx: *mut xdp_md, cx: &Context) -> Option<CounterId> {
+fn judge(cx: &Context) -> Option<CounterId> {
     // The cache cannot tell a DHCP answer from its source's other packets.
     let place =
         || if unlikely(cx.packet.service.is_dhcp_answer()) { Place::NONE } else { cx.place };
-    let Judgement { mut counter, flags, .. } = by_rule(ctx, cx, place(), Role::Enforcing)?;
+    let Judgement { mut counter, flags, .. } = by_rule(cx, place(), Role::Enforcing)?;
     if unlikely(flags.has(Flags::DRY_RULE)) {
-        let dry = by_rule(ctx, cx, place().for_dry_rule(), Role::Dry)?;
+        let dry = by_rule(cx, place().for_dry_rule(), Role::Dry)?;
         counter = with_dry_rule(cx.cpu, counter, dry.counter, cx.packet.len);
     }
-    if unlikely(cx.packet.service.is_syn_ack != 0) && !counter.is_dropped() {
-        flows::learn_peer(ctx, cx);
+    if unlikely(cx.packet.fragment.is_first()) {
+        fragments::note_first_fragment(cx, counter.bits(), flags.has(Flags::RECORD).into());
+    }
+    if !counter.is_dropped() {
+        ingress::note_pass(&cx.packet, cx.connection, cx.clock.tick());
+    }
+    // A flood of new sources would pay for a lookup with each packet.
+    if counter.is_drop()
+        && cx.packet.service.is(Transport::TCP)
+        && counter.verdict() != Verdict::drop(Reason::NewSource)
+        && ingress::is_established(cx) != 0
+    {
+        maps::state()?.rule(counter.rule()).established_drops.add(1);
     }
     Some(counter)
 }
 
 /// Asks the cache or else the policy, and then the shared limits.
 #[inline(always)]
-fn by_rule(ctx: *mut xdp_md, cx: &Context, place: Place, role: Role) -> Option<Judgement> {
+fn by_rule(cx: &Context, place: Place, role: Role) -> Option<Judgement> {
     let probe = cache::probe(place);
     cx.probe.set(probe);
     let mut judgement = Judgement::by(probe.found);
     let found = cache::entry(probe.found);
-    if !found.is_some_and(|entry| entry.is_live(probe.tag) && entry.decides(cx.packet.len)) {
+    if !found.is_some_and(|entry| entry.is_live(probe.tag) && cx.is_decided_by(entry)) {
         // A ban would have made the entry of a limited source outdated.
         let was_limited = found
             .is_some_and(|entry| entry.matches(probe.tag) && entry.flags.get().has(Flags::RECORD));
-        let class = classify::classify(cx, role == Role::Enforcing && !was_limited)?;
-        judgement = by_policy(ctx, cx, class, role)
-            .unwrap_or(Judgement::new(CounterId::zeroed(), Flags::NONE));
+        let class = classify::classify(
+            cx,
+            role == Role::Enforcing && !was_limited && cx.connection != Connection::OWN,
+        )?;
+        judgement =
+            by_policy(cx, class, role).unwrap_or(Judgement::new(CounterId::zeroed(), Flags::NONE));
     }
     let entry = cache::entry(judgement.entry);
     if let Some(entry) = entry {
@@ -139,15 +189,18 @@ fn by_rule(ctx: *mut xdp_md, cx: &Context, place: Place, role: Role) -> Option<J
     if meets_shared_limits {
         counter = shared::charge(cx, counter.rule(), judgement.flags);
     }
-    // A verdict of the policy has already been through this.
-    let is_new_drop = counter.is_drop() && (entry.is_some() || meets_shared_limits);
-    let is_spared = is_new_drop && flows::is_reply_in_flood(ctx, cx) && !counter.is_final();
-    judgement.counter = if is_spared { counter.as_passed() } else { counter };
+    judgement.counter = counter;
     match entry {
-        None if is_new_drop => _ = source::refund_source(cx, judgement.counter.bits()),
+        None if meets_shared_limits && counter.is_drop() => {
+            _ = source::refund_source(cx, counter.bits())
+        }
         // Making room for the network's entry can have evicted this one.
-        Some(entry) if !is_spared && likely(entry.matches(cx.probe().tag)) => {
-            _ = if is_new_drop { entry.count_drop_as(counter) } else { entry.pass(cx.packet.len) };
+        Some(entry) if likely(entry.matches(cx.probe().tag)) => {
+            _ = if counter.is_drop() {
+                entry.count_drop_as(counter)
+            } else {
+                entry.pass(cx.packet.len)
+            };
         }
         _ => {}
     }
@@ -155,7 +208,7 @@ fn by_rule(ctx: *mut xdp_md, cx: &Context, place: Place, role: Role) -> Option<J
 }
 
 #[inline(always)]
-fn by_policy(ctx: *mut xdp_md, cx: &Context, class: &Class, role: Role) -> Option<Judgement> {
+fn by_policy(cx: &Context, class: &Class, role: Role) -> Option<Judgement> {
     let (bank, probe) = (cx.bank()?, cx.probe());
     let (first, mut links) = (class.first_rule(bank), Flags::NONE);
     let (counter, owner, prefix, until);
@@ -172,10 +225,12 @@ fn by_policy(ctx: *mut xdp_md, cx: &Context, class: &Class, role: Role) -> Optio
         }
         let limit = class.effective_limit(cx, bank, rule);
         // Where `default` is dry too, no rule enforces.
-        let judges = role == Role::Dry || rule.dry_run == 0;
+        let judges = (role == Role::Dry || rule.dry_run == 0) && cx.connection != Connection::OWN;
         let reason = classify::reason_to_drop(cx, rule).filter(|_| judges);
-        if likely(judges && reason.is_none() && is_limiting(rule, &limit)) {
-            return Some(source::visit(ctx, (cx, bank), probe, (rule, &limit), links));
+        if likely(
+            judges && reason.is_none() && is_limiting(rule, &limit) && !cx.connection.is_exempt(),
+        ) {
+            return Some(source::visit((cx, bank), probe, (rule, &limit), links));
         }
         counter = cx.rule_counter(rule, reason.map_or(Verdict::PASS, Verdict::drop));
         (owner, prefix, until) = (rule.id, limit.prefix, limit.until);
@@ -183,8 +238,6 @@ fn by_policy(ctx: *mut xdp_md, cx: &Context, class: &Class, role: Role) -> Optio
 
     if !counter.is_drop() {
         fill::pass(cx, probe, counter, until, links);
-    } else if !counter.is_final() && flows::is_reply(ctx, cx) {
-        return Some(Judgement::new(counter.as_passed(), links));
     } else {
         let key = SourceKey::new(owner, cx.packet.family, cx.packet.source, prefix);
         fill::drop(cx, probe, &key, counter, until, links);

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ratelimit_dataplane::kernel::Arrival;
+use ratelimit_dataplane::kernel::{Arrival, Connection};
 
 use crate::recording::{ETHERNET_LEN, Received};
 
@@ -21,7 +21,8 @@ pub struct Batch {
 impl Batch {
     pub fn push(&mut self, &Received { at, source, packet, len, reply }: &Received) {
         let frame_len = len.saturating_add(ETHERNET_LEN as u32);
-        let arrival = Arrival { frame: &[], frame_len, at, cpu: 0, own_connection: reply };
+        let connection = if reply { Connection::OWN } else { Connection::NONE };
+        let arrival = Arrival { frame: &[], frame_len, at, cpu: 0, connection };
         self.sources.push((source, packet.headers.source));
         self.frames.extend_from_slice(&packet.frame);
         self.arrivals.push((packet.frame.len(), arrival));

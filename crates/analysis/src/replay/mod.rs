@@ -38,8 +38,6 @@ pub fn replay(
         addresses: recording.host().iter().map(|source| source.net().addr()).collect(),
         gateways: Vec::new(),
         tunnel_peers: Vec::new(),
-        // The capture shows which connections the host opened, so any port can be a local one.
-        ephemeral_ports: 1..=u16::MAX,
     };
     let none = Changes::default();
     let policy =

@@ -38,6 +38,10 @@ impl Generation {
     pub const LISTS: u32 = 1 << 9;
     /// The host has tunnels.
     pub const TUNNELS: u32 = 1 << 10;
+    /// Replies on the host's own flows meet no limit.
+    pub const EXEMPT_OWN: u32 = 1 << 11;
+    /// Some rule has `established`.
+    pub const ESTABLISHED: u32 = 1 << 12;
 
     /// Whether it has any of `flags`.
     #[inline(always)]

@@ -47,6 +47,10 @@ pub struct Bank {
     pub dry_rules: RuleSet,
     pub nat64_prefixes: [Nat64Prefix; MAX_NAT64_PREFIXES],
     pub log_budget: Meter,
+    /// For each of the buckets of ICMP errors that quote a flow.
+    pub error_budget: Meter,
+    /// The number, as in a [`ListClass`], of the first deny list that is a file or a country.
+    pub first_deny_file: u64,
     /// By position. Longer than needed, for [`element`].
     pub rules: [Rule; 2 * MAX_RULES],
     /// The position of the rule in each slot. For an unused slot, that of a rule that is all zero.

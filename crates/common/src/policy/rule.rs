@@ -100,7 +100,8 @@ pub struct Rule {
     pub new_sources: MeterId,
     /// A fixed window of drops; a source that uses it up is banned.
     pub strikes: MeterId,
-    /// Its place in the policy. Unlike its position, this is not fixed for `default`.
+    /// Its place in an override's meters. Rules with the same limits share one. `u16::MAX` if it
+    /// does not limit.
     pub index: u16,
     /// Prefix lengths, by family.
     pub per: [u8; 2],

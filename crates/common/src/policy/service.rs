@@ -11,6 +11,8 @@ pub enum Shape {
     Plain,
     /// TCP with SYN and without ACK.
     Syn,
+    /// TCP of a connection whose handshake was completed. No header says so.
+    Established,
     LaterFragment,
     /// The protocol has ports, but the packet ends before them or before TCP's flags.
     Hidden,
@@ -25,7 +27,7 @@ impl Transport {
     pub const TCP: u8 = 6;
     pub const UDP: u8 = 17;
     /// Not even the protocol can be read.
-    pub const UNKNOWN: Self = Self(4 << 8);
+    pub const UNKNOWN: Self = Self(5 << 8);
     pub const COUNT: usize = 2048;
 
     #[inline(always)]
@@ -70,8 +72,8 @@ pub struct PortTable {
 pub struct Services {
     /// For a packet without ports this holds no rule that asks for some.
     pub transports: [RuleSet; Transport::COUNT],
-    /// The same for transports that no rule tells apart: at ports for which no rule has `syn`, and
-    /// at the others. So a client's SYNs usually share the cache entry of its other packets.
+    /// The same for transports that no rule tells apart: at ports for which no rule has `syn` or
+    /// `established`, and at the others. So a client's SYNs usually share the cache entry of its other packets.
     pub transport_classes: [[u16; Transport::COUNT]; 2],
     pub ports: PortTable,
     pub source_ports: PortTable,
@@ -82,8 +84,13 @@ impl Services {
     #[inline(always)]
     pub fn class(&self, transport: Transport, port: u16) -> u64 {
         let class = self.ports.class(port);
-        let transports = &self.transport_classes[usize::from(class / PortTable::READS_SYN)];
+        let transports = &self.transport_classes[usize::from(class / PortTable::READS_TCP_STATE)];
         u64::from(class) << 12 | u64::from(transports[transport.index()])
+    }
+
+    #[inline(always)]
+    pub fn reads_tcp_state(&self, port: u16) -> bool {
+        self.ports.class(port) >= PortTable::READS_TCP_STATE
     }
 
     /// The rules that match, or that could if the ports are hidden.
@@ -98,8 +105,8 @@ impl Services {
 }
 
 impl PortTable {
-    /// The top bit of a class says that one of its rules has `syn`.
-    pub const READS_SYN: u16 = 1 << 15;
+    /// The top bit of a class says that one of its rules has `syn` or `established`.
+    pub const READS_TCP_STATE: u16 = 1 << 15;
 
     #[inline(always)]
     pub fn class(&self, port: u16) -> u16 {

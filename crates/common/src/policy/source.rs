@@ -106,17 +106,12 @@ impl SourceClass {
         self.from = self.from.or(&ListClass::read_rules(words, at));
     }
 
-    /// Allow wins over deny. No list denies a DHCP answer: before the host has a lease, it cannot
-    /// know which entries would cut it off.
+    /// Allow wins over deny. The deny lists from the number `spared_from` on do not apply.
     #[inline(always)]
-    pub fn access(
-        &self,
-        is_dhcp_answer: bool,
-        mut has_passed: impl FnMut(Moment) -> bool,
-    ) -> Access {
+    pub fn access(&self, spared_from: u32, mut has_passed: impl FnMut(Moment) -> bool) -> Access {
         if !has_passed(self.allowed_until) {
             Access::Allowed(self.allowed_until)
-        } else if self.lists.denied_by != 0 && !is_dhcp_answer {
+        } else if self.lists.denied_by != 0 && self.lists.denied_by < spared_from {
             Access::Denied(Moment::NEVER)
         } else if !has_passed(self.denied_until) {
             Access::Denied(self.denied_until)

@@ -329,6 +329,8 @@ pub struct Place {
 impl Place {
     /// For a packet whose verdict must be neither taken from the cache nor put in it.
     pub const NONE: Self = Self { tag: Tag(0), set: u32::MAX };
+    /// For a fragment in a plain frame, whose place depends on its datagram.
+    pub const OF_FRAGMENT: Self = Self { tag: Tag(0), set: u32::MAX - 1 };
 
     /// Moves the tag on to `now`, which may be a few ticks after it was made.
     #[inline(always)]

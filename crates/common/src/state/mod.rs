@@ -4,8 +4,6 @@ mod admission;
 mod ban;
 mod cache;
 mod key;
-mod listeners;
-mod peers;
 mod record;
 mod table;
 
@@ -14,8 +12,6 @@ pub use ban::*;
 use bytemuck::Zeroable;
 pub use cache::*;
 pub use key::*;
-pub use listeners::*;
-pub use peers::*;
 pub use record::{Record, Retention, Tally};
 pub use table::*;
 
@@ -40,8 +36,6 @@ pub struct State {
     /// By [`Ring`]: the next slot to look at.
     pub hands: [Word; Ring::COUNT.next_power_of_two()],
     pub rules: [RuleState; RuleSlot::COUNT.next_power_of_two() as usize],
-    pub peers: Peers,
-    pub listeners: Listeners,
 }
 
 impl State {
@@ -71,7 +65,9 @@ pub struct RuleState {
     pub budgets: Budgets,
     /// How many of the records in the table are this rule's.
     pub records: Word,
-    _budgets_padding: [u64; 4],
+    /// Drops that hit an established TCP connection, but for those that a cached refusal gave.
+    pub established_drops: Word,
+    _budgets_padding: [u64; 3],
 }
 
 /// The two token buckets that admit new sources.

@@ -3,4 +3,3 @@
 mod admission;
 mod bans;
 mod buckets;
-mod listeners;

@@ -104,7 +104,6 @@ impl Slot {
             Some(loaded) => loaded,
             None => Loaded::new(&self.name, framing, filter)?,
         };
-        filter.peers.mark_incomplete();
         let program = self.program.insert(loaded).program.xdp()?;
 
         let may_wait = mode != Mode::Generic && setup::is_at_risk(interface);

@@ -20,14 +20,21 @@ pub struct Digest {
 
 impl Digest {
     pub fn of(policy: &Policy) -> Self {
-        let Policy { rules, dry_run, own_ports, gateways, tunnel_peers, nat64_prefixes, .. } =
-            policy;
+        let Policy {
+            rules,
+            dry_run,
+            exempt_own_connections,
+            gateways,
+            tunnel_peers,
+            nat64_prefixes,
+            ..
+        } = policy;
         let rest = Policy {
             rules: rules.clone(),
             overrides: Vec::new(),
             entries: Vec::new(),
             dry_run: *dry_run,
-            own_ports: own_ports.clone(),
+            exempt_own_connections: *exempt_own_connections,
             gateways: gateways.clone(),
             tunnel_peers: tunnel_peers.clone(),
             nat64_prefixes: nat64_prefixes.clone(),

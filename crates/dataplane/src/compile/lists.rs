@@ -24,6 +24,7 @@ pub struct ListLayout {
     destinations: AddressTable,
     without_from: RuleSet,
     without_to: RuleSet,
+    has_inline_deny: bool,
     pub(super) splits_ipv6_networks: bool,
 }
 
@@ -50,8 +51,14 @@ impl ListTables {
             RuleSet(with.0.map(|word| !word))
         };
         let (without_from, without_to) = (without(&lists.from), without(&lists.to));
-        let layout =
-            ListLayout { listed, destinations, without_from, without_to, splits_ipv6_networks };
+        let layout = ListLayout {
+            listed,
+            destinations,
+            without_from,
+            without_to,
+            has_inline_deny: lists.has_inline_deny,
+            splits_ipv6_networks,
+        };
         Self { words, layout }
     }
 }
@@ -60,6 +67,7 @@ impl ListLayout {
     pub(super) fn write_to(&self, bank: &mut Bank) {
         (bank.listed, bank.destinations) = (self.listed, self.destinations);
         (bank.without_from, bank.without_to) = (self.without_from, self.without_to);
+        bank.first_deny_file = 1 + u64::from(self.has_inline_deny);
     }
 
     pub(super) fn matches_destinations(&self) -> bool {

@@ -15,7 +15,6 @@ use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 use ratelimit_common::{
     address::Nat64Prefix,
-    control::PortRange,
     policy::{self as compiled, Bank, Generation, MAX_RULES, Meters, RuleId},
     time::SECOND,
 };
@@ -35,6 +34,8 @@ pub use self::{
 
 /// A burst of log lines, and how many follow each second.
 const LOG_LINES: (u64, u64) = (20, 2);
+/// A second, for each group of remote addresses. That is enough for a traceroute.
+const ICMP_ERRORS: u64 = 100;
 
 /// What the compiler needs to know about the filter that will run its output.
 #[derive(Clone, Copy)]
@@ -57,7 +58,6 @@ pub struct Compiled {
     pub words: Vec<u64>,
     /// For the [`Generation`].
     pub flags: u32,
-    pub own_ports: PortRange,
     /// By unit.
     pub uses_sliding_window: [bool; 2],
 }
@@ -88,9 +88,9 @@ pub fn compile(
     bank.entries = entries::compile(policy, &mut overrides, &mut words)?;
     for ((position, _), (index, overridden)) in positioned(policy).zip(overrides.finish()) {
         bank.rules[position].index = index;
-        // A lease lasts a second, and a record's times are rounded.
+        // A record's times are rounded.
         let longest = &mut bank.rules[position].longest_refill_time;
-        *longest = overridden.max(*longest).max(SECOND).saturating_add(SECOND / 4);
+        *longest = overridden.max(*longest).saturating_add(SECOND / 4);
     }
     bank.gateways = entries::address_set(&policy.gateways, &mut words);
     bank.tunnel_peers = entries::address_set(&policy.tunnel_peers, &mut words);
@@ -98,10 +98,7 @@ pub fn compile(
         *compiled = Nat64Prefix::new(IpAddr::V6(prefix.network()).into(), prefix.prefix_len());
     }
 
-    let own_ports = (policy.own_ports.clone()).map_or_else(PortRange::default, |ports| PortRange {
-        first: u32::from(*ports.start()),
-        len: ports.len() as u32,
-    });
+    bank.error_budget = per_second(ICMP_ERRORS, ICMP_ERRORS, platform.tick);
     bank.log_budget = per_second(LOG_LINES.1, LOG_LINES.0, platform.tick);
     bank.meters[..meters.all().len()].copy_from_slice(meters.all());
 
@@ -123,9 +120,10 @@ pub fn compile(
         )
         | flag(Generation::NAT64, !policy.nat64_prefixes.is_empty())
         | flag(Generation::TUNNELS, !policy.tunnel_peers.is_empty())
+        | flag(Generation::EXEMPT_OWN, policy.exempt_own_connections)
         | flag(Generation::DRY_RUN, policy.dry_run);
     let uses_sliding_window = meters.uses_sliding_window;
-    Ok(Compiled { bank, words, flags, own_ports, uses_sliding_window })
+    Ok(Compiled { bank, words, flags, uses_sliding_window })
 }
 
 /// Fails where [`compile`] would, and needs no kernel.

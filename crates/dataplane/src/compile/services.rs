@@ -14,8 +14,9 @@ pub fn compile(rules: &[Rule], services: &mut Services) -> Result<()> {
     let matching = |matches: &dyn Fn(&Match) -> bool| -> RuleSet {
         (0..rules.len()).filter(|&position| matches(&rules[position].matches)).collect()
     };
-    let by_shape = [Shape::Plain, Shape::Syn, Shape::LaterFragment, Shape::Hidden]
-        .map(|shape| (shape, matching(&|matches| fits_shape(matches, shape))));
+    let by_shape =
+        [Shape::Plain, Shape::Syn, Shape::Established, Shape::LaterFragment, Shape::Hidden]
+            .map(|shape| (shape, matching(&|matches| fits_shape(matches, shape))));
     for protocol in 0..=u8::MAX {
         let by_protocol = matching(&|matches| fits_protocol(matches, protocol));
         for (shape, rules) in &by_shape {
@@ -90,7 +91,7 @@ fn compile_ports(
             table.rules_of[class] = active;
             let reads_syn = active.and(&with_syn) != RuleSet::default();
             table.class_of[from..port]
-                .fill(class as u16 + PortTable::READS_SYN * u16::from(reads_syn));
+                .fill(class as u16 + PortTable::READS_TCP_STATE * u16::from(reads_syn));
             from = port;
         }
         let was_active = depths[position] > 0;

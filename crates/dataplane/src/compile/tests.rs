@@ -39,8 +39,17 @@ fn compiled(matches: Vec<Match>, entries: Vec<Entry>, lists: &ListTables) -> Com
 
 fn policy(rules: Vec<Rule>) -> Policy {
     let (overrides, entries, gateways, tunnel_peers, nat64_prefixes) = Default::default();
-    let (dry_run, own_ports) = (false, None);
-    Policy { rules, overrides, entries, dry_run, own_ports, gateways, tunnel_peers, nat64_prefixes }
+    let (dry_run, exempt_own_connections) = (false, false);
+    Policy {
+        rules,
+        overrides,
+        entries,
+        dry_run,
+        exempt_own_connections,
+        gateways,
+        tunnel_peers,
+        nat64_prefixes,
+    }
 }
 
 fn find(table: &AddressTable, words: &[u64], address: IpAddr) -> u32 {
@@ -128,7 +137,7 @@ proptest! {
     ) {
         let sets = |networks: &[IpNet]| networks.iter().map(set_of).collect::<Vec<_>>();
         let by_rule = sets(&from).into_iter().enumerate().map(|(at, set)| (at * 13, set)).collect();
-        let tables = ListTables::compile(&Lists { allow: sets(&allow), deny: sets(&deny), from: by_rule, to: Vec::new() });
+        let tables = ListTables::compile(&Lists { allow: sets(&allow), deny: sets(&deny), from: by_rule, ..Lists::default() });
         let bank = compiled(Vec::new(), Vec::new(), &tables).bank;
         for address in probes([&allow, &deny, &from].into_iter().flatten().copied()) {
             let first = |networks: &[IpNet]| networks.iter().position(|it| it.contains(&address)).map_or(0, |at| at as u32 + 1);

@@ -1,6 +1,6 @@
 //! The host's addresses, gateways, tunnel peers and IP settings.
 
-use std::{collections::BTreeSet, fs, net::IpAddr, ops::RangeInclusive};
+use std::{collections::BTreeSet, fs, net::IpAddr};
 
 use anyhow::{Context, Result};
 use netlink_packet_core::Parseable;
@@ -19,7 +19,6 @@ pub fn facts() -> Result<HostFacts> {
         addresses: addresses()?.into_iter().collect(),
         gateways: gateways()?.into_iter().collect(),
         tunnel_peers: tunnel_peers()?.into_iter().collect(),
-        ephemeral_ports: ephemeral_ports()?,
     })
 }
 
@@ -59,14 +58,6 @@ fn next_hops(attributes: &[RouteAttribute]) -> Vec<IpAddr> {
 
 fn tunnel_peers() -> Result<BTreeSet<IpAddr>> {
     Ok(Interfaces::read()?.iter().filter_map(|it| Some(it.tunnel?.remote)).collect())
-}
-
-fn ephemeral_ports() -> Result<RangeInclusive<u16>> {
-    const PATH: &str = "/proc/sys/net/ipv4/ip_local_port_range";
-    let text = fs::read_to_string(PATH).with_context(|| format!("cannot read {PATH}"))?;
-    let mut ports = text.split_whitespace().map_while(|port| port.parse().ok());
-    let (first, last) = ports.next().zip(ports.next()).with_context(|| format!("odd {PATH}"))?;
-    Ok(first..=last)
 }
 
 /// Whether a filter on the interfaces `names` also sees packets for others: because the host

@@ -7,8 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::{Ebpf, maps::MapData};
+use ratelimit_common::policy::RuleSlot;
 use ratelimit_policy::model::Policy;
 
 use super::{
@@ -16,9 +17,9 @@ use super::{
     counters::{Counter, Counters},
     events::{Events, Floods},
     explain::{self, AddressView},
+    flows::Egress,
     maps::{self, Maps},
     migrate,
-    peers::PeerScanner,
     pins::MapPins,
     program::{Framing, Program},
     publish::{PreparedPolicy, Publisher},
@@ -33,7 +34,6 @@ pub struct Filter {
     pub(super) maps: Arc<Maps>,
     pub(super) publisher: Publisher,
     counters: Counters,
-    pub peers: PeerScanner,
     home: Home,
 }
 
@@ -52,6 +52,7 @@ impl Filter {
         let maps =
             Maps::of(&maps::instantiate(sizes, Some(&pins), None, Framing::Ethernet)?, sizes)?;
         maps.control().seed.replace(0, random());
+        maps.flow_state()?[0].seed.replace(0, random());
         let mut counters = Counters::default();
         for interface in pins.counted_interfaces()? {
             counters.insert(&interface, MapData::from_pin(pins.counters(&interface))?);
@@ -68,13 +69,14 @@ impl Filter {
         let ebpf = maps::instantiate(sizes, None, None, Framing::Ethernet)?;
         let maps = Maps::of(&ebpf, sizes)?;
         maps.control().seed.set(0x243f_6a88_85a3_08d3);
+        maps.flow_state()?[0].seed.set(0x1319_8a2e_0370_7344);
         Self::new(maps, Counters::default(), Home::Private(Some(ebpf)))
     }
 
     fn new(maps: Maps, counters: Counters, home: Home) -> Result<Self> {
         let maps = Arc::new(maps);
-        let (publisher, peers) = (Publisher::new(maps.clone())?, PeerScanner::new(maps.clone()));
-        Ok(Self { maps, publisher, counters, peers, home })
+        let publisher = Publisher::new(maps.clone())?;
+        Ok(Self { maps, publisher, counters, home })
     }
 
     /// Loads the real program with small maps, and unloads it again.
@@ -103,6 +105,24 @@ impl Filter {
         };
         self.counters.insert(interface, maps::handle(&ebpf, "COUNTERS")?);
         Program::load(ebpf)
+    }
+
+    /// Loads the TC program. One serves all interfaces.
+    pub fn load_egress(&self) -> Result<Egress> {
+        let Home::Pinned(pins) = &self.home else { bail!("a simulation has its own TC program") };
+        Egress::load(
+            maps::instantiate(self.maps.sizes, Some(pins), None, Framing::Ethernet)?,
+            self.maps.clone(),
+        )
+    }
+
+    /// By rule, the drops that have hit established TCP connections. Most that the cache gave are
+    /// missing. `None` is for denied and banned sources.
+    pub fn established_drops(&self) -> Vec<(Option<Arc<str>>, u64)> {
+        let names = self.publisher.names();
+        let rules = names.iter().map(|(id, _)| (names.of(id).cloned(), id.slot()));
+        let count = |(name, slot)| (name, self.maps.state().rule(slot).established_drops.get());
+        rules.chain([(None, RuleSlot::NONE)]).map(count).filter(|it| it.1 != 0).collect()
     }
 
     /// Drops the counters of an interface that is no longer protected.

@@ -10,6 +10,7 @@ use aya::{
 use aya_obj::generated::bpf_map_type;
 use ratelimit_common::{
     control::Control,
+    flow::{FlowState, FlowTime},
     policy::{Bank, Generation},
     settings::Settings,
     state::{BanRecord, Record, RecordId, SourceKey, State, Tally},
@@ -29,7 +30,10 @@ use super::{
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/ratelimit.o");
 
 /// The maps that the programs of all interfaces share.
-pub const SHARED: [&str; 18] = [
+pub const SHARED: [&str; 21] = [
+    "FLOWS",
+    "FLOW_STATE",
+    "PROTECTED",
     "CONTROL",
     "TABLES",
     "NAMES",
@@ -59,6 +63,7 @@ pub fn instantiate(
 ) -> Result<Ebpf> {
     let settings = Settings {
         tick_nanos: nanos(sizes.machine.tick) as u32,
+        flow_time_scale: FlowTime::scale(nanos(sizes.machine.tick)),
         cache: sizes.cache(),
         table: sizes.table(),
         admission_lines: sizes.admission_lines(),
@@ -103,6 +108,9 @@ pub struct Maps {
     pub admission: MapData,
     pub cache: MapData,
     pub cache_keys: MapData,
+    pub flows: MapData,
+    flow_state: MapData,
+    pub protected: BpfHashMap<u32, u8>,
     pub events: MapData,
     pub tap: MapData,
     pub test_inputs: MapData,
@@ -127,6 +135,9 @@ impl Maps {
             admission: map("ADMISSION")?,
             cache: map("CACHE")?,
             cache_keys: map("CACHE_KEYS")?,
+            flows: map("FLOWS")?,
+            flow_state: map("FLOW_STATE")?,
+            protected: BpfHashMap::new(map("PROTECTED")?)?,
             events: map("EVENTS")?,
             tap: map("TAP")?,
             test_inputs: map("TEST_INPUTS")?,
@@ -139,6 +150,10 @@ impl Maps {
 
     pub fn state(&self) -> &State {
         &self.state[0]
+    }
+
+    pub fn flow_state(&self) -> Result<Mapped<FlowState>> {
+        Mapped::new(&self.flow_state)
     }
 
     pub fn generation(&self) -> Generation {

@@ -5,12 +5,12 @@ mod counters;
 mod events;
 mod explain;
 mod filter;
+mod flows;
 #[cfg(test)]
 mod layout_tests;
 mod mapped;
 mod maps;
 mod migrate;
-mod peers;
 mod pins;
 mod program;
 mod publish;
@@ -24,7 +24,10 @@ mod table;
 mod tables;
 mod tap;
 
-pub use ratelimit_common::outcome::{Outcome, Reason};
+pub use ratelimit_common::{
+    flow::Connection,
+    outcome::{Outcome, Reason},
+};
 
 pub use self::{
     bans::Ban,
@@ -32,6 +35,7 @@ pub use self::{
     events::{Event, Events, Flood},
     explain::{AddressView, RuleView},
     filter::Filter,
+    flows::{Egress, Flows, KnownFlow},
     program::{Framing, Program},
     publish::PreparedPolicy,
     scan::{Scan, ScanRow, SourceRow},

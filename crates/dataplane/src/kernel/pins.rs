@@ -32,12 +32,12 @@ impl MapPins {
     pub fn open(root: &Path, max_sources: u32, online_cpus: u32) -> Result<Self> {
         let working = root.join(format!("{WORKING}{LAYOUT}-{max_sources}-{online_cpus}"));
         let mut pins = Self { root: root.to_owned(), working, provisional: Vec::new() };
-        for folder in [pins.totals(), pins.working.clone()] {
+        for folder in [pins.totals(), pins.flows(), pins.working.clone()] {
             if !folder.exists() {
                 pins.provisional.push(folder);
             }
         }
-        for folder in [pins.all_counters(), pins.working.clone()] {
+        for folder in [pins.all_counters(), pins.flows(), pins.working.clone()] {
             fs::create_dir_all(&folder)
                 .with_context(|| format!("cannot create {}", folder.display()))?;
         }
@@ -45,7 +45,12 @@ impl MapPins {
     }
 
     pub fn map(&self, name: &str) -> PathBuf {
-        if name == "NAMES" { self.totals() } else { self.working.clone() }.join(name)
+        let folder = match name {
+            "NAMES" => self.totals(),
+            "FLOWS" | "FLOW_STATE" | "PROTECTED" => self.flows(),
+            _ => self.working.clone(),
+        };
+        folder.join(name)
     }
 
     pub fn counters(&self, interface: &str) -> PathBuf {
@@ -72,6 +77,11 @@ impl MapPins {
                 .with_context(|| format!("cannot remove {}", folder.display()))?;
         }
         Ok(())
+    }
+
+    /// Their size is fixed, so they outlive a change of `max_sources`.
+    fn flows(&self) -> PathBuf {
+        self.root.join(format!("flows-{LAYOUT}"))
     }
 
     fn totals(&self) -> PathBuf {

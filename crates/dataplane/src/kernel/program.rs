@@ -49,7 +49,7 @@ impl Program {
     }
 }
 
-pub(super) struct BatchRunner(Ebpf);
+pub(super) struct BatchRunner(pub Ebpf);
 
 impl BatchRunner {
     const NAME: &str = "ratelimit_batch";
@@ -64,7 +64,7 @@ impl BatchRunner {
     }
 }
 
-fn verify(ebpf: &mut Ebpf, name: &str) -> Result<ProgramFd> {
+pub(super) fn verify(ebpf: &mut Ebpf, name: &str) -> Result<ProgramFd> {
     let xdp: &mut Xdp = ebpf.program_mut(name).context("no XDP program")?.try_into()?;
     xdp.load().context("the kernel refused the XDP program")?;
     Ok(xdp.fd()?.try_clone()?)

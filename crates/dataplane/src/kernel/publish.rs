@@ -99,7 +99,7 @@ impl Publisher {
         PreparedPolicy { compiled, tables }: PreparedPolicy,
         counters: &Counters,
     ) -> Result<()> {
-        let (maps, Compiled { mut bank, mut flags, own_ports, .. }) = (self.maps.clone(), compiled);
+        let (maps, Compiled { mut bank, mut flags, .. }) = (self.maps.clone(), compiled);
         let old_lists_slot = maps.bank().lists_slot;
         let same_lists = self.in_force.as_ref().filter(|it| Arc::ptr_eq(&it.lists, &tables.lists));
         let changed = same_lists.and_then(|earlier| tables.digest.changes_since(&earlier.digest));
@@ -122,10 +122,6 @@ impl Publisher {
         let (control, current) = (maps.control(), maps.generation());
         let spare = 1 - current.bank();
         self.control.write(|control| &control[0].banks[spare], &*bank);
-        if control.own_ports.get() != own_ports {
-            maps.state().peers.mark_incomplete(super::sys::random());
-            control.own_ports.set(own_ports);
-        }
         if self.in_force.is_some() {
             flags |= current.flags() & Generation::TAP;
         }

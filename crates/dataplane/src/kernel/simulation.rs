@@ -3,13 +3,16 @@
 use std::{mem::offset_of, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use ratelimit_common::{outcome::Outcome, policy::RuleSlot, settings::TestInput, time::Tick};
+use aya::programs::{TestRun, TestRunOptions};
+use ratelimit_common::{
+    flow::Connection, outcome::Outcome, policy::RuleSlot, settings::TestInput, time::Tick,
+};
 use ratelimit_policy::{
     clock::{Moment, nanos},
     model::{Lists, Policy},
 };
 
-use super::{Filter, Framing, LoadedLists, Machine, mapped::Mapped, program::BatchRunner};
+use super::{Filter, Framing, LoadedLists, Machine, flows, mapped::Mapped, program::BatchRunner};
 
 pub struct Simulation {
     /// Its counters and sources tell what became of the packets.
@@ -37,8 +40,9 @@ pub struct Arrival<'a> {
     /// Never earlier than the last, and some seconds after zero, as on a host that has booted.
     pub at: Moment,
     pub cpu: u32,
-    /// What a socket lookup would say.
-    pub own_connection: bool,
+    /// Unless it is none, it stands in for the tables of flows. It has no effect on a SYN, nor on a
+    /// packet that is neither TCP, UDP nor an echo reply.
+    pub connection: Connection,
 }
 
 impl Simulation {
@@ -83,6 +87,15 @@ impl Simulation {
         Ok(judgements)
     }
 
+    /// Shows the TC program an Ethernet frame that the host sends.
+    pub fn send(&mut self, frame: &[u8], at: Moment) -> Result<()> {
+        self.inputs[0].tick.set(Tick(at.0 / nanos(self.filter.maps.sizes.machine.tick)));
+        let run = flows::classifier(&mut self.runner.0)?
+            .test_run(TestRunOptions { data_in: Some(frame), ..TestRunOptions::new() });
+        ensure!(run?.return_value as i32 == -1, "the TC program did not hand the packet on");
+        Ok(())
+    }
+
     fn queue(&mut self, batch: &[Arrival]) -> Result<()> {
         let machine = self.filter.maps.sizes.machine;
         for (place, arrival) in (1..).zip(batch) {
@@ -99,7 +112,7 @@ impl Simulation {
             input.tick.set(Tick(arrival.at.0 / nanos(machine.tick)));
             input.cpu.set(arrival.cpu);
             input.frame_len.set(arrival.frame_len);
-            input.own_connection.set(arrival.own_connection.into());
+            input.connection.set(arrival.connection);
         }
         if let Some(end) = self.inputs.get(1 + batch.len()) {
             end.head_len.set(0);

@@ -52,7 +52,7 @@ pub struct ClassifiedSource {
 impl ClassifiedSource {
     pub fn access(&self) -> Option<Access> {
         let now = clock::now();
-        match self.class.access(false, |end| end <= now) {
+        match self.class.access(u32::MAX, |end| end <= now) {
             compiled::Access::Allowed(_) => Some(Access::Allow),
             compiled::Access::Denied(_) => Some(Access::Deny),
             compiled::Access::Unlisted => None,
@@ -99,7 +99,7 @@ impl Tables {
         }
         let words: &[u64] = &Mapped::new(&self.lists.words)?;
         let to = bank.destinations.of(Family::of(server.ip())).find(words, server.ip().into());
-        let transport = Transport::new(Transport::TCP, Shape::Plain);
+        let transport = Transport::new(Transport::TCP, Shape::Established);
         let matching = (bank.services.rules(transport, client.port(), server.port()))
             .and(&source.class.from)
             .and(&bank.rules_to(words, to));

@@ -83,6 +83,7 @@ pub fn load(config: &Config, host: &HostFacts, occasion: Occasion) -> Result<Loa
     let mut lists = Lists {
         allow: loader.access(&config.allow, Access::Allow)?,
         deny: loader.access(&config.deny, Access::Deny)?,
+        has_inline_deny: !config.deny.sources.is_empty(),
         ..Lists::default()
     };
     for (position, rule) in config.rules.iter().enumerate() {

@@ -1,29 +1,15 @@
 //! What the policy needs to know about this host.
 
-use std::{net::IpAddr, ops::RangeInclusive};
+use std::net::IpAddr;
 
 use super::AddressRange;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostFacts {
     pub addresses: Vec<IpAddr>,
     pub gateways: Vec<IpAddr>,
     /// The remote addresses of its GRE, IPIP, SIT and ip6tnl tunnels.
     pub tunnel_peers: Vec<IpAddr>,
-    /// The local ports of connections that the host opens.
-    pub ephemeral_ports: RangeInclusive<u16>,
-}
-
-impl Default for HostFacts {
-    /// A host without addresses, with Linux's default ports.
-    fn default() -> Self {
-        Self {
-            addresses: Vec::new(),
-            gateways: Vec::new(),
-            tunnel_peers: Vec::new(),
-            ephemeral_ports: 32768..=60999,
-        }
-    }
 }
 
 /// The addresses that a deny from a file or a fleet must never cover.

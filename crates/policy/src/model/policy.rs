@@ -21,8 +21,7 @@ pub struct Policy {
     pub overrides: Vec<Override>,
     pub entries: Vec<Entry>,
     pub dry_run: bool,
-    /// The local ports of connections that this host opens; `None` turns their exemption off.
-    pub own_ports: Option<RangeInclusive<u16>>,
+    pub exempt_own_connections: bool,
     /// Never banned.
     pub gateways: Vec<IpAddr>,
     /// The far ends of the host's tunnels. Their packets are judged by the packet inside.
@@ -175,6 +174,8 @@ pub struct Lists {
     /// first set that holds an address.
     pub allow: Vec<AddressSet>,
     pub deny: Vec<AddressSet>,
+    /// Whether the first of those is the inline list, which applies to replies too.
+    pub has_inline_deny: bool,
     /// By position in [`Policy::rules`], for the rules that have `from` or `from_files`.
     pub from: Vec<(usize, AddressSet)>,
     /// Likewise for `to`.

@@ -38,8 +38,7 @@ impl Inputs<'_> {
             overrides: layered.overrides.into_iter().map(|(entry, _)| entry).collect(),
             entries: entries.collect(),
             dry_run: self.config.dry_run,
-            own_ports: (self.config.exempt_own_connections)
-                .then(|| self.host.ephemeral_ports.clone()),
+            exempt_own_connections: self.config.exempt_own_connections,
             gateways: self.host.gateways.clone(),
             tunnel_peers: self.host.tunnel_peers.clone(),
             nat64_prefixes: self.config.nat64_prefixes.clone(),

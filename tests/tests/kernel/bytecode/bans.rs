@@ -1,6 +1,6 @@
 //! Bans, from their first strike to their end.
 
-use ratelimit_dataplane::kernel::{Outcome, Reason};
+use ratelimit_dataplane::kernel::{Connection, Outcome, Reason};
 use ratelimit_policy::model::Access;
 use ratelimit_tests::{Packet, TcpFlags};
 
@@ -90,7 +90,7 @@ fn allow_and_the_hosts_own_connections_win_over_a_ban() {
     let reply = tcp(source, TcpFlags::Ack).ports(443, 40_000);
     rig.passes(&sip(source), 50);
     assert_eq!(rig.outcome(&reply), BANNED);
-    rig.own_connection = true;
+    rig.connection = Connection::OWN;
     assert_eq!([&reply, &web(source)].map(|it| rig.outcome(it)), [Outcome::Passed, BANNED]);
 
     rig.add_entry(Access::Allow, source, SECOND);

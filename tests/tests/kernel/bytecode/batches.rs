@@ -1,6 +1,6 @@
 //! Many packets in one run of the feeder.
 
-use ratelimit_dataplane::kernel::{Arrival, Outcome};
+use ratelimit_dataplane::kernel::{Arrival, Connection, Outcome};
 use ratelimit_policy::clock::Moment;
 use ratelimit_tests::{ip, shapes};
 
@@ -23,7 +23,7 @@ fn a_packet_is_judged_in_a_batch_as_it_is_alone() {
             frame_len: frame.len() as u32,
             at: Moment(start + n * MILLISECOND),
             cpu: 0,
-            own_connection: random.bool(),
+            connection: Connection(random.u32(..3)),
         }
     }));
     let expected = arrivals.iter().flat_map(|&it| alone.simulation.judge(&[it]).unwrap());
@@ -45,7 +45,7 @@ fn a_batch_has_tail_calls_to_spare_when_every_packet_is_logged() {
         // Far enough apart for the log's budget.
         let arrivals = Vec::from_iter(frames.iter().zip(16 * round as u64..).map(|(frame, n)| {
             let (frame_len, at) = (frame.len() as u32, rig.after(n * 1000 * MILLISECOND));
-            Arrival { frame, frame_len, at, cpu: 0, own_connection: false }
+            Arrival { frame, frame_len, at, cpu: 0, connection: Connection::NONE }
         }));
         let judgements = rig.simulation.judge(&arrivals).unwrap();
         assert_eq!(Vec::from_iter(judgements.iter().map(|it| it.outcome)), [outcome; 16]);

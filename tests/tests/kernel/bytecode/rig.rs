@@ -3,7 +3,9 @@
 use std::{net::IpAddr, path::Path, time::Duration};
 
 pub use ratelimit_common::time::{MILLISECOND, SECOND};
-use ratelimit_dataplane::kernel::{Arrival, Machine, Outcome, Reason, Simulation, SourceRow};
+use ratelimit_dataplane::kernel::{
+    Arrival, Connection, Machine, Outcome, Reason, Simulation, SourceRow,
+};
 use ratelimit_policy::{
     clock::Moment,
     config::{Config, Flags},
@@ -31,7 +33,7 @@ pub struct Rig {
     pub now: u64,
     pub cpu: u32,
     /// What the socket lookup answers.
-    pub own_connection: bool,
+    pub connection: Connection,
 }
 
 pub struct Sent<'a> {
@@ -73,7 +75,7 @@ impl Rig {
         let (policy, lists) = assemble(&parse(config).unwrap());
         let mut simulation = Simulation::new(max_sources, machine).unwrap();
         simulation.apply(&policy, Some(&lists)).unwrap();
-        Self { simulation, policy, now: START, cpu: 0, own_connection: false }
+        Self { simulation, policy, now: START, cpu: 0, connection: Connection::NONE }
     }
 
     pub fn reload(&mut self, config: &str) {
@@ -107,7 +109,7 @@ impl Rig {
             frame_len: frame.len() as u32,
             at: Moment(self.now),
             cpu: self.cpu,
-            own_connection: self.own_connection,
+            connection: self.connection,
         };
         self.simulation.judge(&[arrival]).unwrap()[0].outcome
     }
@@ -121,7 +123,7 @@ impl Rig {
                 frame_len: frame.len() as u32,
                 at: Moment(at),
                 cpu,
-                own_connection: false,
+                connection: Connection::NONE,
             }
         });
         let arrivals = Vec::from_iter(arrivals);

@@ -110,10 +110,7 @@ fn the_fleet_cannot_deny_this_host() {
     }
     let policy = limiter.policy();
     assert_eq!(Vec::from_iter(policy.entries.iter().map(|e| e.source)), [parsed("10.0.0.2/32")]);
-    assert_eq!(
-        (policy.gateways, policy.own_ports),
-        (vec![parsed("10.0.0.1")], Some(32768..=60999))
-    );
+    assert_eq!((policy.gateways, policy.exempt_own_connections), (vec![parsed("10.0.0.1")], true));
     let listing = limiter.listing().about(parsed("10.0.0.2"));
     assert_eq!(
         listing.ignored,

@@ -10,7 +10,7 @@ mod probes;
 use std::{collections::BTreeMap, mem::discriminant};
 
 use fastrand::Rng;
-use ratelimit_dataplane::kernel::Outcome;
+use ratelimit_dataplane::kernel::{Connection, Outcome};
 
 use self::{naive::Model, policies::Draft, probes::Probe};
 use super::rig::{ALIGNED, MILLISECOND, Rig, SECOND, assemble};
@@ -42,7 +42,8 @@ fn the_program_judges_like_the_model() {
                 let probe = &probes[random.usize(..PROBES)];
                 for _ in 0..pick(&mut random, &[1, 1, 3, 8]) {
                     rig.now += pick(&mut random, &[0, 0, 0, 0, 0, 1, 1, 2, 10, 50]) * MILLISECOND;
-                    rig.own_connection = random.u8(..4) == 0;
+                    rig.connection =
+                        if random.u8(..4) == 0 { Connection::OWN } else { Connection::NONE };
                     let expected = model.judge(&config, &rig, probe);
                     let outcome = rig.judge(&probe.frame);
                     // A cached drop keeps its reason, also when by now another would come first.

@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
 use ratelimit_common::meter::Algorithm;
-use ratelimit_dataplane::kernel::{Outcome, Reason};
+use ratelimit_dataplane::kernel::{Connection, Outcome, Reason};
 use ratelimit_policy::{
     config::{Config, RuleConfig},
     model,
@@ -50,9 +50,10 @@ struct Case<'a> {
 impl Model {
     pub fn judge(&mut self, config: &Config, rig: &Rig, probe: &Probe) -> Outcome {
         let (policy, now) = (&rig.policy, rig.now);
-        let own_port = |port| policy.own_ports.as_ref().is_some_and(|it| it.contains(&port));
-        let is_reply = rig.own_connection
-            && matches!(probe.header, Header::Ports { destination, syn: false, .. } if own_port(destination));
+        let is_reply = rig.connection == Connection::OWN
+            && policy.exempt_own_connections
+            && matches!(probe.protocol, Some(6 | 17))
+            && matches!(probe.header, Header::Ports { syn: false, .. });
         let is_gateway = policy.gateways.contains(&probe.source);
         let case = Case { policy, probe, now, is_reply, is_gateway };
         let drop = if policy.dry_run { Outcome::WouldDrop } else { Outcome::Dropped };
@@ -92,12 +93,12 @@ impl Model {
         {
             return Some(Reason::HiddenPorts);
         }
-        let reason = match rule.action {
+        match rule.action {
+            _ if case.is_reply => None,
             Action::Pass => None,
             Action::Drop => Some(Reason::Rule),
             Action::Limit => self.by_limits(case, rule),
-        };
-        reason.filter(|_| !case.is_reply)
+        }
     }
 
     fn by_limits(&mut self, case: &Case, rule: &Rule) -> Option<Reason> {
@@ -135,7 +136,7 @@ impl Model {
             claims.for_each(|(key, tokens, _)| self.log(&key).passed.push((now, tokens)));
             return None;
         };
-        if matches!(reason, Reason::Rate | Reason::Bandwidth) && !case.is_reply && !rule.dry_run {
+        if matches!(reason, Reason::Rate | Reason::Bandwidth) && !rule.dry_run {
             self.strike(case, rule, source);
         }
         Some(reason)

@@ -1,0 +1,105 @@
+//! The TC program, and what the daemon adds to the tables of flows.
+
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf,
+    programs::{SchedClassifier, TestRun, TestRunOptions, Xdp},
+};
+use ratelimit_common::flow::{Flow, FlowLine, FlowState, FlowTime, Tracker};
+
+use super::{mapped::Mapped, maps::Maps, program::verify};
+
+/// The verified TC program.
+pub struct Egress {
+    ebpf: Ebpf,
+    maps: Arc<Maps>,
+}
+
+impl Egress {
+    const CLOCK: &str = "ratelimit_time";
+
+    pub(super) fn load(mut ebpf: Ebpf, maps: Arc<Maps>) -> Result<Self> {
+        classifier(&mut ebpf)?;
+        verify(&mut ebpf, Self::CLOCK)?;
+        Ok(Self { ebpf, maps })
+    }
+
+    /// For attaching.
+    pub fn classifier(&mut self) -> Result<&mut SchedClassifier> {
+        classifier(&mut self.ebpf)
+    }
+
+    /// Names the interfaces whose packets have come through the filter: the protected ones and those
+    /// above them. What the host forwards from there is no request of its own.
+    pub fn set_protected(&self, indexes: &BTreeSet<u32>) -> Result<()> {
+        let (map, mut before) = (&self.maps.protected, BTreeSet::new());
+        map.scan(|index, _| {
+            before.insert(*index);
+            Ok(())
+        })?;
+        before.difference(indexes).try_for_each(|index| map.remove(index).map(drop))?;
+        indexes.difference(&before).try_for_each(|index| map.replace(index, &0))
+    }
+
+    /// The tables, as of now.
+    pub fn flows(&self) -> Result<Flows> {
+        let clock: &Xdp = self.ebpf.program(Self::CLOCK).context("no XDP program")?.try_into()?;
+        let data_in = Some(&[0; libc::ETH_HLEN as usize][..]);
+        let now = FlowTime(
+            clock.test_run(TestRunOptions { data_in, ..TestRunOptions::new() })?.return_value,
+        );
+        Ok(Flows { state: self.maps.flow_state()?, lines: Mapped::new(&self.maps.flows)?, now })
+    }
+}
+
+/// Has the kernel verify it on first use.
+pub(super) fn classifier(ebpf: &mut Ebpf) -> Result<&mut SchedClassifier> {
+    let program: &mut SchedClassifier =
+        ebpf.program_mut("ratelimit_egress").context("no TC program")?.try_into()?;
+    if program.fd().is_err() {
+        program.load().context("the kernel refused the TC program")?;
+    }
+    Ok(program)
+}
+
+/// A flow whose start the TC program has not seen, as it is on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KnownFlow {
+    pub protocol: u8,
+    /// A ping has its identifier as the port here, and zero as the remote one.
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    /// Whether this side opened it.
+    pub is_own: bool,
+}
+
+/// It can go to another thread.
+pub struct Flows {
+    state: Mapped<FlowState>,
+    lines: Mapped<FlowLine>,
+    now: FlowTime,
+}
+
+impl Flows {
+    pub fn adopt(&self, known: KnownFlow) {
+        let (state, KnownFlow { protocol, local, remote, is_own }) = (&self.state[0], known);
+        let flow = Flow {
+            local: local.ip().to_canonical().into(),
+            remote: remote.ip().to_canonical().into(),
+            local_port: local.port(),
+            remote_port: remote.port(),
+            protocol: protocol.into(),
+        };
+        Tracker { state, lines: &self.lines[..], now: self.now }
+            .adopt(flow.id(state.seed.get()), is_own);
+    }
+
+    /// For a UDP port whose clients came before the filter: all that it sends in the next `time`, or
+    /// up to a quarter of a second less, counts as an answer.
+    pub fn assume_answers(&self, port: u16, time: Duration) {
+        let quarters = (time.as_secs_f32() * FlowTime::PER_SECOND as f32) as u32;
+        self.state[0].served.assume_answers_until(port, self.now.plus(quarters));
+    }
+}

@@ -1,0 +1,81 @@
+//! The TC program. It sees each packet that leaves, after NAT, and changes and drops none.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::{
+    bindings::{__sk_buff, TC_ACT_UNSPEC, bpf_hdr_start_off::BPF_HDR_START_NET},
+    helpers::{bpf_get_socket_cookie, bpf_skb_load_bytes_relative},
+    macros::classifier,
+    programs::TcContext,
+};
+use ratelimit_common::{
+    flow::{Departure, Sender},
+    policy::Transport,
+};
+
+use super::{time, tracker};
+use crate::{
+    clock,
+    maps::PROTECTED,
+    parse::{Load, ether, sent::Sent},
+};
+
+#[classifier]
+pub fn ratelimit_egress(ctx: TcContext) -> i32 {
+    observe(ctx.skb.skb);
+    // On to the next program, with tcx and with clsact.
+    TC_ACT_UNSPEC
+}
+
+#[inline(always)]
+fn observe(skb: *mut __sk_buff) -> Option<()> {
+    // SAFETY: the context is the kernel's.
+    let (ether_type, came_from, leaves_by) =
+        unsafe { ((*skb).protocol as u16, (*skb).ingress_ifindex, (*skb).ifindex) };
+    let is_protected = |index: u32| PROTECTED.get_ptr(index).is_some();
+    let mut departure = Departure::Own;
+    if came_from != 0 && is_protected(came_from) {
+        // Otherwise it goes to a container or guest, and no filter will see the answer.
+        departure = is_protected(leaves_by).then_some(Departure::Transit)?;
+    }
+    let family = ether::family(ether_type)?;
+    let sent = Sent::parse(NetworkHeader(skb), family)?;
+    let tracker = tracker(time(clock::cpu_and_tick().1).0)?;
+    let id = sent.flow.id(tracker.state.seed.get());
+    match sent.flow.protocol as u8 {
+        Transport::TCP => tracker.send_segment(id, sent.segment(NetworkHeader(skb))?, departure),
+        Transport::UDP => tracker.send_datagram(id, || sender(skb, id.local_port), departure),
+        _ => tracker.send_ping(id, departure),
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn sender(skb: *mut __sk_buff, port: u16) -> Sender {
+    // SAFETY: the context is the kernel's, and its socket is null or lives as long.
+    unsafe {
+        // A tunnel's packet keeps the socket of the packet inside.
+        match (*skb).__bindgen_anon_2.sk.as_ref() {
+            Some(socket) if (&raw const socket.src_port).read_volatile() == port.into() => {
+                Sender(bpf_get_socket_cookie(skb.cast()))
+            }
+            _ => Sender::UNKNOWN,
+        }
+    }
+}
+
+/// The packet from its IP header on, whatever the link's framing.
+#[derive(Clone, Copy)]
+struct NetworkHeader(*mut __sk_buff);
+
+impl Load for NetworkHeader {
+    #[inline(always)]
+    fn load_into<T>(self, offset: u32, place: &mut MaybeUninit<T>) -> Option<&T> {
+        let (to, len) = (place.as_mut_ptr().cast(), size_of::<T>() as u32);
+        // SAFETY: the context is the kernel's, and the helper writes `len` bytes or fails.
+        unsafe {
+            (bpf_skb_load_bytes_relative(self.0.cast(), offset, to, len, BPF_HDR_START_NET) == 0)
+                .then(|| place.assume_init_ref())
+        }
+    }
+}
