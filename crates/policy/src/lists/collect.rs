@@ -88,7 +88,15 @@ impl<'a> Collector<'a> {
 
     /// An entry that is marked with the opposite of the list's purpose becomes an exception.
     pub fn add(&mut self, range: AddressRange, mark: Mark, line: Option<usize>) -> Result<()> {
-        let is_exception = match (mark, self.purpose) {
+        let is_exception = self.is_exception(mark)?;
+        if self.admit(range, is_exception, line)? {
+            if is_exception { &mut self.exceptions } else { &mut self.members }.push(range);
+        }
+        Ok(())
+    }
+
+    fn is_exception(&mut self, mark: Mark) -> Result<bool> {
+        Ok(match (mark, self.purpose) {
             (Mark::Access(access), Some(purpose)) => {
                 self.opposed += usize::from(access != purpose);
                 access != purpose
@@ -102,22 +110,23 @@ impl<'a> Collector<'a> {
                 false
             }
             _ => mark == Mark::Exception,
-        };
-        if self.admit(range, is_exception, line)? {
-            if is_exception { &mut self.exceptions } else { &mut self.members }.push(range);
-        }
-        Ok(())
+        })
     }
 
-    /// ipset's `nomatch` is an exception only within its own set.
+    /// ipset's `nomatch` is an exception only within its own set. `mark` is that of the set.
     pub fn add_to_ipset(
         &mut self,
-        set: &str,
+        (set, mark): (&str, Mark),
         range: AddressRange,
         nomatch: bool,
         line: usize,
     ) -> Result<()> {
-        if self.admit(range, nomatch, Some(line))? {
+        if self.is_exception(mark)? {
+            self.admit(range, true, Some(line))?;
+            if !nomatch {
+                self.exceptions.push(range);
+            }
+        } else if self.admit(range, nomatch, Some(line))? {
             self.ipsets.entry(set.to_owned()).or_default().add(range, nomatch);
         }
         Ok(())
@@ -157,6 +166,12 @@ impl<'a> Collector<'a> {
             let other = if purpose == Access::Deny { Access::Allow } else { Access::Deny };
             bail!("it is a list of addresses to {other}, but stands in [{purpose}]; move it");
         }
+        ensure!(
+            self.exceptions == AddressSet::default()
+                || self.counts.exceptions < self.counts.entries,
+            "all its entries are exceptions, as under a name such as \"ignore\", so it would list \
+             nothing; rename the key or set"
+        );
         let (left_out, purpose) = (std::mem::take(&mut self.left_out), self.purpose);
         let list = self.finish();
         if purpose == Some(Access::Deny) {
@@ -167,14 +182,14 @@ impl<'a> Collector<'a> {
 
     pub fn finish(self) -> List {
         let mut addresses = self.members;
+        for set in self.ipsets.into_values() {
+            set.addresses().ranges().for_each(|range| addresses.push(range));
+        }
         if self.exceptions != AddressSet::default() {
             let mut nested = NestedSet::default();
             addresses.ranges().for_each(|range| nested.add(range, false));
             self.exceptions.ranges().for_each(|range| nested.add(range, true));
             addresses = nested.addresses();
-        }
-        for set in self.ipsets.into_values() {
-            set.addresses().ranges().for_each(|range| addresses.push(range));
         }
         addresses.normalize();
         if self.counts.left_out > 0 {

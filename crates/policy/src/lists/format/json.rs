@@ -222,7 +222,7 @@ impl<'a> Walk<'a> {
         let Some(first) = addresses().find(|field| !field.column.note) else {
             let is_address_like = |text: &&str| {
                 text.contains(['.', ':'])
-                    && text.chars().all(|c| c.is_ascii_hexdigit() || ".:/".contains(c))
+                    && text.chars().all(|c| c.is_ascii_hexdigit() || ".:/,;[] ".contains(c))
             };
             return match row::named_text(&columns, &cells).filter(is_address_like) {
                 Some(text) if self.found.len() == start => Err(Source::refusal(text)),
@@ -272,8 +272,11 @@ impl<'a> Walk<'a> {
         let members = || value.as_object().into_iter().flatten();
         let met =
             self.met(|it| members().any(|(key, value)| it.names(key) && it.accepts(&text(value))));
-        let action = value.get("action").unwrap_or(value).as_str().and_then(words::verb);
-        self.annotate(start, action.map_or(Mark::None, Mark::Access), met);
+        let texts = members().filter_map(|(key, value)| Some((key, value.as_str()?)));
+        let (columns, cells): (Vec<_>, Vec<_>) =
+            texts.map(|(key, cell)| (self.json.meaning(key).0, cell)).unzip();
+        let action = value.as_str().and_then(words::action).map_or(Mark::None, Mark::Access);
+        self.annotate(start, action.or(row::named_mark(&columns, &cells)), met);
         Ok(())
     }
 

@@ -30,6 +30,8 @@ pub struct Lines {
     header_line: usize,
     splitter: LineSplitter,
     script: Script,
+    /// The set of the last `add` line, and what its name says.
+    ipset: (String, Mark),
     /// The start of a command whose line ended in a backslash.
     continued: String,
     /// Entries that stood on a line or in a row of their own.
@@ -124,7 +126,7 @@ impl Lines {
 
     fn take_outside_table(&mut self, line: &str, sink: &mut Sink) -> Result<()> {
         let text = line.trim_start();
-        if let Some(start) = text.strip_suffix('\\').filter(|_| self.rows == 0) {
+        if let Some(start) = text.strip_suffix('\\').filter(|_| self.may_continue(text)) {
             self.continued.push_str(start);
             ensure!(self.continued.len() < MAX_LINE, "the command is longer than 64 KiB");
             return Ok(());
@@ -155,7 +157,7 @@ impl Lines {
             let (range, notes) = leading_entry(text)?;
             let is_second = |word: &&str| entry::looks_like_one(word) || word.starts_with('/');
             let Some(second) = notes.split(is_break).find(is_second) else {
-                return self.add_plain(range, allow_mark(notes), text, sink);
+                return self.add_plain(range, notes_mark(notes), text, sink);
             };
             let is_table =
                 !second.starts_with('/') && self.take_unnamed_row(without_comment(text), sink)?;
@@ -172,6 +174,14 @@ impl Lines {
             return Ok(());
         }
         self.take_statement(text, sink)
+    }
+
+    /// Only a command goes on in the next line: a note or a comment may end in a backslash too.
+    fn may_continue(&self, line: &str) -> bool {
+        let is_row = self.continued.is_empty()
+            && !self.is_within_braces()
+            && entry::looks_like_one(first_word(line));
+        self.rows == 0 && !is_row && without_comment(line) == line
     }
 
     /// Tries `line` as the first row under the candidate header.
@@ -220,6 +230,8 @@ impl Lines {
         }
         let cells = self.splitter.cells(line)?;
         let Some(guess) = row::unnamed(&cells)? else { return Ok(false) };
+        let is_comment = ["!", "%", "--", "/*"].iter().any(|mark| line.starts_with(mark));
+        ensure!(!is_comment, "if this line is a comment, start it with #");
         let selected = table::select(sink.selection, &[], &cells)?;
         // The lines above a table's first row are its title.
         if self.rows + self.statements == 0 && !self.has_near_miss {
@@ -263,14 +275,23 @@ impl Lines {
         sink.seen += 1;
         let names_set = |key: &Key| matches!(key, Key::Name(name) if name == "set");
         match sink.selection.conditions().iter().all(|it| names_set(&it.key) && it.accepts(set)) {
-            true => sink.collector.add_to_ipset(set, range, nomatch, sink.line),
+            true => {
+                if self.ipset.0 != set {
+                    self.ipset = (set.to_owned(), words::mark(set));
+                }
+                // The name counts only if it says allow or deny, and `where` did not choose it.
+                let mark = Some(self.ipset.1)
+                    .filter(|&mark| sink.selection.is_empty() && mark != Mark::Exception);
+                let set = (set, mark.unwrap_or_default());
+                sink.collector.add_to_ipset(set, range, nomatch, sink.line)
+            }
             false => Ok(()),
         }
     }
 
     fn take_statement(&mut self, line: &str, sink: &mut Sink) -> Result<()> {
         let Statement { entries, unknown_lead, everything, malformed } =
-            self.script.parse(line, sink.selection)?;
+            self.script.parse(line, sink.line, sink.selection)?;
         if let Some(access) = everything.filter(|&it| Some(it) == sink.collector.purpose()) {
             bail!("\"{access} all\" would {access} every address; remove the line");
         }
@@ -332,6 +353,14 @@ impl Lines {
             !self.script.is_within_braces() && self.continued.is_empty(),
             "the file ends within a command, as after a failed download"
         );
+        if let Some((set, access, line)) = self.script.opposed_set(sink.collector.purpose()) {
+            sink.line = line;
+            bail!(
+                "this line would {access} the set {}; choose the sets to list, as in {{ path = \
+                 \"FILE\", where = {{ set = \"NAME\" }} }}",
+                quoted(set)
+            );
+        }
         if sink.seen == 0 && (table.is_some() || !sink.has_remark) {
             sink.line = self.header_line;
             bail!(
@@ -417,14 +446,13 @@ fn leading_entry(line: &str) -> Result<(AddressRange, &str)> {
     Ok((range, &rest[..comment.unwrap_or(rest.len())]))
 }
 
-/// Only a cell that is nothing but a word such as `allow` counts. Notes often say "block" or
-/// "drop" about an address that is meant to be allowed.
-fn allow_mark(notes: &str) -> Mark {
+/// A cell counts if it is nothing but a word such as `allow`, and so does `allow` right after the
+/// entry, as in `192.0.2.1 allow office`.
+fn notes_mark(notes: &str) -> Mark {
     let mut cells = notes.split(SEPARATORS).map(|cell| cell.trim().trim_matches('"'));
-    match cells.any(|cell| words::verb(cell) == Some(Access::Allow)) {
-        true => Mark::Access(Access::Allow),
-        false => Mark::None,
-    }
+    let leads = matches!(notes.split_whitespace().next(), Some("allow" | "ALLOW"));
+    let access = cells.find_map(words::verdict).or(leads.then_some(Access::Allow));
+    access.map_or(Mark::None, Mark::Access)
 }
 
 /// The range of PeerGuardian's `name:first-last`.

@@ -18,12 +18,16 @@ pub struct Column {
     pub length: bool,
     /// `allow` or `deny`.
     pub action: bool,
+    /// May hold `allow` or `deny`, among other things.
+    pub label: bool,
     pub note: bool,
 }
 
 impl Column {
     pub fn named(name: &str) -> Self {
         let joined = words::split(name).concat();
+        let has_word =
+            |choices: &[&str]| words::split(name).iter().any(|word| words::is_any(word, choices));
         // "from" and "to" alone may as well be a source and a destination.
         let is_end = |ends: &[&str], with_address: &str| {
             let with = |end: &&str| {
@@ -38,10 +42,9 @@ impl Column {
             last: is_end(&["end", "last"], "to"),
             length: joined == "len"
                 || ["mask", "prefix", "cidr"].iter().any(|w| joined.contains(w)),
-            action: words::is_any(
-                &joined,
-                &["action", "access", "policy", "verdict", "list", "type"],
-            ),
+            action: words::is_any(&joined, &["access", "policy", "list", "mode", "effect", "rule"])
+                || has_word(&["action", "verdict", "decision"]),
+            label: has_word(&["type", "status", "state", "name", "category", "allow", "deny"]),
             note: words::names_notes(name),
         }
     }
@@ -102,8 +105,9 @@ pub fn named_text<'a>(columns: &[Column], cells: &[&'a str]) -> Option<&'a str> 
 }
 
 pub fn named_mark(columns: &[Column], cells: &[&str]) -> Mark {
-    let mut actions = cells_of(columns, cells, |column| column.action);
-    actions.find_map(words::verb).map_or(Mark::None, Mark::Access)
+    let action = cells_of(columns, cells, |column| column.action).find_map(words::action);
+    let label = || cells_of(columns, cells, |column| column.label).find_map(words::verdict);
+    action.or_else(label).map_or(Mark::None, Mark::Access)
 }
 
 /// The entry of a row whose columns have no telling names.
@@ -151,9 +155,9 @@ pub fn unnamed(cells: &[&str]) -> Result<Option<Guess>> {
     };
     // Before the address a verb may start a phrase, as in "allow from". After it, that may be
     // the name of a company.
-    let before = cells[..at].iter().filter_map(|cell| cell.split_whitespace().next());
-    let mark = before.chain(others()).find_map(words::verb).map_or(Mark::None, Mark::Access);
-    Ok(Some(Guess { range, mark, doubt }))
+    let mut before = cells[..at].iter().filter_map(|cell| cell.split_whitespace().next());
+    let access = before.find_map(words::verb).or_else(|| others().find_map(words::verdict));
+    Ok(Some(Guess { range, mark: access.map_or(Mark::None, Mark::Access), doubt }))
 }
 
 fn is_netmask(first: IpAddr, last: IpAddr) -> bool {

@@ -4,6 +4,8 @@
 //! An address is either the one operand of its line, as in `deny 192.0.2.1;`, or an element of a
 //! list in braces. The other words of the line say whether it is allowed or denied.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail, ensure};
 
 use self::Token::{Close, Equals, Open, Quoted, Separator, Word};
@@ -23,6 +25,10 @@ pub struct Script {
     blocks: Vec<Block>,
     /// The words before the last operand.
     lead: String,
+    /// The sets whose entries were taken without a word on whether they are allowed or denied.
+    sets: HashSet<String>,
+    /// The rules that refer to a set: its name, the verdict and the line.
+    uses: Vec<(String, Access, usize)>,
 }
 
 #[derive(Clone, Default)]
@@ -75,10 +81,25 @@ impl Script {
         !self.blocks.is_empty()
     }
 
-    pub fn parse(&mut self, text: &str, selection: &Selection) -> Result<Statement> {
+    /// A set that was listed although a rule gives it the opposite of `purpose`, or for the list
+    /// of a rule the opposite of another set.
+    pub fn opposed_set(&self, purpose: Option<Access>) -> Option<(&str, Access, usize)> {
+        let mut uses = self.uses.iter().filter(|(set, ..)| self.sets.contains(set)).peekable();
+        let purpose = purpose.or(uses.peek().map(|it| it.1))?;
+        uses.find(|it| it.1 != purpose).map(|(set, access, line)| (&**set, *access, *line))
+    }
+
+    pub fn parse(&mut self, text: &str, number: usize, selection: &Selection) -> Result<Statement> {
         let line = Line::new(text, self.is_within_braces())?;
         let (verb, objection) = (line.verb(), line.objection());
-        let list_name = line.value_of("list").map_or(Mark::None, words::mark);
+        let set_name = line.set_name();
+        let list_name = set_name.map_or(Mark::None, words::mark);
+        if let Ok(Mark::Access(access)) = verb {
+            // To drop all but a set is to allow it.
+            let allows = (access == Access::Allow) != (objection == Some("!"));
+            let access = if allows { Access::Allow } else { Access::Deny };
+            self.uses.extend(line.references().map(|set| (set.to_owned(), access, number)));
+        }
         let mut statement = Statement::default();
         let (mut operands, mut outer_blocks) = (0, self.blocks.len());
         let mut expects_element = true;
@@ -136,10 +157,17 @@ impl Script {
                     }
                     let block = self.blocks.last();
                     let mark = negated.map_or(verb, |_| Mark::Exception).or(list_name);
+                    let mark = mark.or(block.map_or(Mark::None, |block| block.mark));
+                    let set = set_name.or(block.map(|block| &*block.name));
+                    if let Some(set) = set.filter(|_| mark == Mark::None && selection.is_empty())
+                        && !self.sets.contains(set)
+                    {
+                        self.sets.insert(set.to_owned());
+                    }
                     statement.entries.push(Found {
                         range: entry::parse(word)?,
-                        mark: mark.or(block.map_or(Mark::None, |block| block.mark)),
-                        selected: line.is_selected(selection, block)
+                        mark,
+                        selected: line.is_selected(selection, set)
                             && line.value_of("disabled") != Some("yes"),
                     });
                 }
@@ -182,6 +210,8 @@ impl Script {
         let verb = texts.first().and_then(|word| words::verb(word));
         let operand = match texts[..] {
             _ if line.0.contains(&Open) => None,
+            // An entry with a port or a missing space is no command.
+            [word, ..] if has_dotted_quad(word) => Some(word),
             [_, .., "all"] if verb.is_some() => return statement.everything = verb,
             [_, word] | [_, "from", word] if verb.is_some() => Some(word),
             [_, word, ..] if line.introduces(1) => Some(word),
@@ -191,6 +221,16 @@ impl Script {
         };
         statement.malformed = statement.malformed.take().or(operand.map(str::to_owned));
     }
+}
+
+/// As the second half of `deny 192.0.2.1 ; deny 192.0.2.2 ;` does.
+fn starts_command(text: &str) -> bool {
+    let mut words = text.split([' ', '\t', ';']).filter(|word| !word.is_empty());
+    words.next().and_then(words::verb).is_some() && words.next().is_some_and(entry::looks_like_one)
+}
+
+fn has_dotted_quad(word: &str) -> bool {
+    word.split(|c: char| c != '.' && !c.is_ascii_digit()).any(entry::looks_like_one)
 }
 
 impl<'a> Line<'a> {
@@ -205,7 +245,7 @@ impl<'a> Line<'a> {
             let (token, length) = match first {
                 '#' => break,
                 '/' if trimmed.starts_with("//") => break,
-                ';' if after_space && !within_braces => break,
+                ';' if after_space && !within_braces && !starts_command(&trimmed[1..]) => break,
                 '{' | '[' => (Open, 1),
                 '}' | ']' => (Close, 1),
                 ',' | ';' => (Separator, 1),
@@ -265,6 +305,27 @@ impl<'a> Line<'a> {
             .and_then(|at| self.0[at].text())
     }
 
+    /// The set that the line adds to, unless braces in earlier lines tell.
+    fn set_name(&self) -> Option<&'a str> {
+        match self.0[..] {
+            [Word("define"), Word(name), Equals, ..]
+            | [Word("ipset"), Word("add" | "-A"), Word(name), ..]
+            | [Word("ipset"), Word(_), Word("add" | "-A"), Word(name), ..] => Some(name),
+            _ => self.value_of("list"),
+        }
+    }
+
+    /// The sets that the line names as `@set`, `$set`, `<set>` or `--match-set set`.
+    fn references(&self) -> impl Iterator<Item = &'a str> {
+        self.0.windows(2).filter_map(|pair| match *pair {
+            [Word("--match-set"), Word(name)] => Some(name),
+            [_, Word(name)] => {
+                name.strip_prefix(['@', '$', '<']).map(|it| it.trim_end_matches('>'))
+            }
+            _ => None,
+        })
+    }
+
     fn lead(&self, at: usize) -> String {
         self.0[..at].iter().filter_map(|token| token.text()).collect::<Vec<_>>().join(" ")
     }
@@ -308,6 +369,7 @@ impl<'a> Line<'a> {
             "delete",
             "remove",
             "unban",
+            "nomatch",
         ];
         let to = (1..self.0.len()).any(|at| self.0[at - 1] == Word("to") && self.is_entry(at));
         let objects = |word: &&str| {
@@ -344,11 +406,11 @@ impl<'a> Line<'a> {
         Ok(())
     }
 
-    /// `where` can name a `key=value` of the line, or as `set` the braces around the entry.
-    fn is_selected(&self, selection: &Selection, block: Option<&Block>) -> bool {
+    /// `where` can name a `key=value` of the line, or as `set` the set of the entry.
+    fn is_selected(&self, selection: &Selection, set: Option<&str>) -> bool {
         selection.conditions().iter().all(|condition| {
             let value = match &condition.key {
-                Key::Name(name) if name == "set" => block.map(|block| &*block.name),
+                Key::Name(name) if name == "set" => set,
                 Key::Name(name) => self.value_of(name),
                 Key::Number(number) => {
                     self.0.iter().filter_map(|it| it.text()).nth(number.get() - 1)

@@ -11,13 +11,35 @@ pub fn verb(word: &str) -> Option<Access> {
     is_any(word, &denying).then_some(Access::Deny)
 }
 
+/// The access that the cell of an `action` column gives.
+pub fn action(cell: &str) -> Option<Access> {
+    let denied = is_any(cell, &["blocked", "denied"]).then_some(Access::Deny);
+    verb(cell).or(verdict(cell)).or(denied)
+}
+
+/// The access that any other cell gives. There, "block" may be a network, "pass" the result of a
+/// test, and "drop" what happened to an address that is now to be allowed.
+pub fn verdict(cell: &str) -> Option<Access> {
+    let stem = cell.to_ascii_lowercase();
+    match stem.strip_suffix("ed").unwrap_or(&stem) {
+        _ if is_any(cell, &["accept", "permit", "permitted"]) => Some(Access::Allow),
+        "allow" | "allowlist" | "whitelist" => Some(Access::Allow),
+        _ => is_any(cell, &["deny", "blacklist", "blocklist"]).then_some(Access::Deny),
+    }
+}
+
 /// What the name of a set or a JSON key, such as `allowed_ips`, says about the entries under it.
 pub fn mark(name: &str) -> Mark {
-    let words = split(name);
-    let has = |starts: &[&str]| words.iter().any(|w| starts.iter().any(|s| w.starts_with(s)));
-    if has(&["exclu", "except", "exempt", "ignore"]) {
+    // `white_list` is `whitelist`.
+    let joined = split(name).join(" ").replace(" list", "list");
+    let has = |starts: &[&str]| joined.split(' ').any(|w| starts.iter().any(|s| w.starts_with(s)));
+    if joined.split(' ').any(|word| is_any(word, &["not", "non"])) {
+        Mark::None
+    } else if has(&["exclu", "except", "exempt", "ignore", "removed", "deleted"]) {
         Mark::Exception
-    } else if has(&["allow", "whitelist", "permit", "trusted"]) {
+    } else if has(&["allow", "whitelist", "safelist", "permit", "trusted"])
+        || is_any(name, &["accept", "pass"])
+    {
         Mark::Access(Access::Allow)
     } else if has(&["deny", "denied", "blacklist", "blocklist", "blocked"]) {
         Mark::Access(Access::Deny)
@@ -44,11 +66,13 @@ pub fn names_addresses(name: &str) -> bool {
 /// Whether a column or key of this name holds free text. An address in it is no entry.
 pub fn names_notes(name: &str) -> bool {
     let notes = [
-        "comment", "desc", "detail", "error", "message", "msg", "note", "reason", "remark",
-        "title", "version",
+        "comment", "descr", "detail", "error", "message", "msg", "reason", "remark", "title",
+        "version",
     ];
-    name.starts_with(['#', '/'])
-        || split(name).iter().any(|word| notes.iter().any(|note| word.starts_with(note)))
+    let is_note = |word: &String| {
+        is_any(word, &["desc", "note", "notes"]) || notes.iter().any(|note| word.starts_with(note))
+    };
+    name.starts_with(['#', '/']) || split(name).iter().any(is_note)
 }
 
 pub fn is_any(word: &str, choices: &[&str]) -> bool {

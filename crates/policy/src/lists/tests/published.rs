@@ -127,6 +127,16 @@ fn what_a_file_allows_is_never_denied() {
             "ip,action\n192.0.2.128/25,Allow\n192.0.2.0/24,block",
             "allow,192.0.2.128/26\n192.0.2.192/26,allow\n192.0.2.0/24",
             "192.0.2.0/25\nallow 10.0.0.1",
+            "add whitelist 192.0.2.128/25\nadd a 192.0.2.0/24",
+            "define WHITE_LIST = 192.0.2.128/25\ndefine not_allowed = 192.0.2.0/24",
+            "ip,status\n192.0.2.128/25,allowed\n192.0.2.0/24,pass",
+            "IP,Allow/Deny\n192.0.2.128/25,Allow\n192.0.2.0/24,Deny",
+            "192.0.2.128/26 allow office\n192.0.2.192/26,whitelisted\n192.0.2.0/24,pass",
+            r#"[{"CidrBlock":"192.0.2.128/25","RuleAction":"allow"},{"CidrBlock":"192.0.2.0/24"}]"#,
+            r#"[{"mode":"whitelist","configuration":{"value":"192.0.2.128/25"}},"192.0.2.0/24"]"#,
+            r#"[{"name":"whitelist","elem":["192.0.2.128/25"]},{"elem":["192.0.2.0/24"]}]"#,
+            r#"{"192.0.2.128/26":"allowed","192.0.2.192/26":{"type":"allow"},"192.0.2.0/24":1}"#,
+            r#"{"added":["192.0.2.0/24"],"removed":["192.0.2.128/26"],"accept":["192.0.2.192/26"]}"#,
         ],
         "192.0.2.0/25",
     );
@@ -136,6 +146,42 @@ fn what_a_file_allows_is_never_denied() {
     let mut site = Site::with("deny 192.0.2.128/25;\nallow 192.0.2.0/24;\ndeny all;");
     site.config = "allow.files = ['bad.txt']".into();
     assert_eq!(shown(&site.start().lists.allow[0]), "192.0.2.0/25");
+}
+
+#[test]
+fn a_set_that_a_rule_allows_is_not_denied() {
+    let sets = "set office { elements = { ::2 } }\nset bad { elements = { ::3 } }";
+    for text in [
+        &format!("{sets}\nip6 saddr @office accept\nip6 saddr @bad drop"),
+        &format!("{sets}\nip6 saddr != @office drop"),
+        "define office = ::2\ndefine bad = ::3\nip6 saddr $office accept",
+        "table <office> { ::2 }\ntable <bad> { ::3 }\npass in from <office>",
+    ] {
+        assert_refused(denied(text, ""), &[":3: ", "allow the set \"office\"", "where"]);
+        assert_eq!(denied(text, "where = { set = 'bad' }").unwrap(), "::3");
+    }
+    assert_all_deny(&[&format!("{sets}\nip6 saddr @bad drop\nct state new accept")], "::2/127");
+}
+
+#[test]
+fn no_entry_is_left_out_silently() {
+    assert_all_deny(
+        &[
+            "deny ::2; # C:\\\ndeny ::3;",
+            "::2 # C:\\\n::3",
+            "::2 C:\\\n::3",
+            r#"{"notebooks":["::2"],"descendants":{"all_owned":["::3"]}}"#,
+            "x,::2,pass\nx,::3,fail",
+        ],
+        "::2/127",
+    );
+    let mut site = Site::with("ip,type\n::2,block\n::3,host\n::4,deny");
+    site.config = "allow.files = ['bad.txt']".into();
+    assert_eq!(shown(&site.start().lists.allow[0]), "::2/127");
+    site.download("::2,drop\n::3\n::4,deny");
+    assert_eq!(shown(&site.start().lists.allow[0]), "::2/127");
+    site.download(r#"{"exempt":["::2"]}"#);
+    assert_refused(site.load(Occasion::Check).map(drop), &["all its entries are exceptions"]);
 }
 
 #[test]
@@ -169,6 +215,12 @@ fn what_is_ambiguous_or_cut_off_is_refused() {
         ("deny example.com;\ndeny 192.0.2.1;", 1, "example.com"),
         ("deny ip 192.0.2.0 0.0.0.255 any", 1, "second address"),
         ("deny 192.0.2.1;\n-- deny 192.0.2.2;", 2, "comment"),
+        ("192.0.2.1\n-- removed, 192.0.2.2", 2, "comment"),
+        ("deny 192.0.2.1 ; deny 192.0.2.2 ;", 1, "second address"),
+        ("deny 192.0.2.1;\n192.0.2.2:80", 2, "port"),
+        ("deny 192.0.2.1;\ndeny192.0.2.2;", 2, "deny192.0.2.2"),
+        ("ipset add a 192.0.2.0/24\nipset add a 192.0.2.1 nomatch", 2, "nomatch"),
+        (r#"[{"ip":"::1"},{"ip":"192.0.2.1, 192.0.2.2"}]"#, 1, "192.0.2.1"),
         ("/*\ndeny 192.0.2.1;\n*/", 1, "/*"),
         ("iptables -A INPUT ! -s 192.0.2.1 -j DROP", 1, "not a source"),
         ("ip daddr 192.0.2.1 drop", 1, "not a source"),
