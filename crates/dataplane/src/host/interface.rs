@@ -12,17 +12,17 @@ use netlink_packet_route::{
 };
 use ratelimit_api::report::XdpMode;
 
-use super::tunnel::Tunnel;
+use super::{pppoe, tunnel::Tunnel};
 use crate::netlink;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interface {
     pub name: String,
-    alternative_names: Vec<String>,
+    pub(super) alternative_names: Vec<String>,
     pub index: u32,
     pub link_type: LinkLayerType,
     /// The type that `ip link add` takes, such as `bond`. A network card has none.
-    kind: Option<String>,
+    pub(super) kind: Option<String>,
     /// Administratively, with or without a carrier.
     pub up: bool,
     pub has_carrier: bool,
@@ -37,12 +37,14 @@ pub struct Interface {
     pub(super) tunnel: Option<Tunnel>,
     /// Whether it is a tunnel with a single peer, in whichever namespace.
     pub(super) has_one_peer: bool,
+    /// How many PPPoE sessions run over it.
+    pub(super) pppoe_sessions: usize,
     /// The id of the XDP program on it, whoever attached that.
     pub program: Option<u32>,
     pub mode: Option<XdpMode>,
 }
 
-pub struct Interfaces(Vec<Interface>);
+pub struct Interfaces(pub(super) Vec<Interface>);
 
 impl Interfaces {
     pub fn read() -> Result<Self> {
@@ -50,7 +52,9 @@ impl Interfaces {
             netlink::dump(RouteNetlinkMessage::GetLink(LinkMessage::default()), Interface::parse)
                 .context("cannot list the network interfaces")?;
         let mut addresses = global_addresses()?;
+        let sessions = pppoe::sessions();
         for interface in &mut all {
+            interface.pppoe_sessions = sessions.get(&interface.name).copied().unwrap_or_default();
             interface.addresses = addresses.remove(&interface.index).unwrap_or_default();
         }
         Ok(Self(all))

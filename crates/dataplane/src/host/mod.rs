@@ -6,6 +6,7 @@ pub mod drivers;
 mod ethtool;
 mod finding;
 mod interface;
+mod pppoe;
 pub mod prerequisites;
 mod release;
 mod stacking;

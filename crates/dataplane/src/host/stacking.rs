@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use netlink_packet_route::link::LinkLayerType;
 
-use super::{Interface, Interfaces};
+use super::{Interface, Interfaces, tunnel::Tunnel};
 
 /// The kinds of device that receive a share of one parent's frames.
 const ON_A_PARENT: [&str; 5] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap"];
@@ -74,9 +74,29 @@ impl Interfaces {
     }
 
     fn below<'a>(&'a self, interface: &Interface) -> Vec<&'a Interface> {
-        let Some(tunnel) = interface.tunnel else {
-            return self.iter().filter(|lower| interface.receives_from(lower)).collect();
-        };
+        match interface.tunnel {
+            Some(tunnel) => self.below_tunnel(interface, tunnel),
+            None if interface.is_ppp() => self.below_ppp(),
+            None if interface.is_a(&["openvswitch"]) => self.below_open_vswitch(),
+            None => self.iter().filter(|lower| interface.receives_from(lower)).collect(),
+        }
+    }
+
+    /// The kernel does not say which PPP device has which PPPoE session. If there are more devices
+    /// than sessions, any may be a modem or a VPN, and so each needs a filter of its own.
+    fn below_ppp(&self) -> Vec<&Interface> {
+        let sessions: usize = self.iter().map(|it| it.pppoe_sessions).sum();
+        let all_are_pppoe = self.iter().filter(|it| it.is_ppp()).count() <= sessions;
+        self.iter().filter(|it| all_are_pppoe && it.pppoe_sessions > 0).collect()
+    }
+
+    /// To the kernel, the ports of all its bridges are members of one device, `ovs-system`.
+    fn below_open_vswitch(&self) -> Vec<&Interface> {
+        let switches = self.iter().filter(|it| it.is_a(&["openvswitch"]));
+        switches.flat_map(|switch| self.iter().filter(|it| switch.receives_from(it))).collect()
+    }
+
+    fn below_tunnel(&self, interface: &Interface, tunnel: Tunnel) -> Vec<&Interface> {
         if let Some(bound) = self.iter().find(|it| Some(it.index) == interface.parent) {
             return vec![bound];
         }
@@ -93,8 +113,58 @@ impl Interfaces {
 }
 
 impl Interface {
+    fn is_ppp(&self) -> bool {
+        self.link_type == LinkLayerType::Ppp
+    }
+
     fn receives_from(&self, lower: &Self) -> bool {
         let is_member = lower.controller == Some(self.index) && !self.is_a(&["vrf"]);
         is_member || self.is_a(&ON_A_PARENT) && self.parent == Some(lower.index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn device(index: u32, name: &str, kind: Option<&str>) -> Interface {
+        let link_type = if kind == Some("ppp") { LinkLayerType::Ppp } else { LinkLayerType::Ether };
+        let (name, kind) = (name.to_owned(), kind.map(str::to_owned));
+        Interface { index, name, kind, link_type, ..Interface::default() }
+    }
+
+    /// The protected and the unprotected interfaces below `name`, if eth0 is protected.
+    fn below(host: &Interfaces, name: &str) -> [String; 2] {
+        let overlap = host.overlap(host.find(name).unwrap(), &["eth0".into(), name.into()]);
+        [overlap.protected, overlap.unprotected].map(|names| names.iter().join(" "))
+    }
+
+    #[test]
+    fn ppp_rests_on_the_cards_with_sessions_unless_it_may_be_no_pppoe() {
+        let vlan = device(2, "vlan7", Some("vlan"));
+        let mut host = Interfaces(vec![
+            device(1, "eth0", None),
+            Interface { parent: Some(1), pppoe_sessions: 1, ..vlan },
+            device(3, "ppp0", Some("ppp")),
+        ]);
+        assert_eq!(below(&host, "ppp0"), ["eth0", ""]);
+        host.0.push(device(4, "ppp1", Some("ppp")));
+        assert_eq!(below(&host, "ppp1"), ["", ""]);
+        host.0.push(Interface { pppoe_sessions: 1, ..device(5, "eth1", None) });
+        assert_eq!(below(&host, "ppp1"), ["eth0", "eth1"]);
+    }
+
+    #[test]
+    fn a_bridge_of_open_vswitch_rests_on_its_ports() {
+        let port = |index, name| Interface { controller: Some(2), ..device(index, name, None) };
+        let mut host = Interfaces(vec![
+            port(1, "eth0"),
+            device(2, "ovs-system", Some("openvswitch")),
+            device(3, "br-ex", Some("openvswitch")),
+            device(4, "eth1", None),
+        ]);
+        assert_eq!(below(&host, "br-ex"), ["eth0", ""]);
+        host.0.push(port(5, "tap0"));
+        assert_eq!(below(&host, "br-ex"), ["eth0", "tap0"]);
     }
 }
