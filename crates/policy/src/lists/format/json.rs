@@ -140,6 +140,9 @@ struct Walk<'a> {
     found: Vec<Found>,
     /// The document is Spamhaus's `{"type": "metadata"}`.
     is_metadata: bool,
+    /// The first text that stands among entries but is none, its line, and where those entries
+    /// begin in `found`. It is an error unless they turn out to only describe another entry.
+    stray: Option<(String, usize, usize)>,
     /// Why the walk stopped, if not for the syntax.
     fault: Option<Error>,
 }
@@ -162,7 +165,8 @@ struct Field {
 
 impl<'a> Walk<'a> {
     fn new(json: &'a mut Json, conditions: &'a [Condition], position: &'a Position) -> Self {
-        Self { json, conditions, position, found: Vec::new(), is_metadata: false, fault: None }
+        let found = Vec::new();
+        Self { json, conditions, position, found, is_metadata: false, stray: None, fault: None }
     }
 
     fn root(&mut self) -> Node<'_, 'a> {
@@ -170,6 +174,10 @@ impl<'a> Walk<'a> {
     }
 
     fn finish(self, sink: &mut Sink) -> Result<()> {
+        if let Some((text, line, _)) = self.stray {
+            sink.line = line;
+            return Err(Source::refusal(&text));
+        }
         ensure!(
             !self.found.is_empty() || self.is_metadata,
             "this JSON document has no address; is it an error message?"
@@ -187,6 +195,12 @@ impl<'a> Walk<'a> {
         ensure!(self.found.len() < MAX_ENTRIES, TOO_MANY);
         self.found.push(Found { range, mark: Mark::None, line: line as u32, met: 0 });
         Ok(())
+    }
+
+    /// Takes back what was found from `start` on.
+    fn discard(&mut self, start: usize) -> Vec<Found> {
+        self.stray.take_if(|(.., at)| *at >= start);
+        self.found.split_off(start)
     }
 
     fn check<T, E: de::Error>(&mut self, result: Result<T>) -> Result<T, E> {
@@ -229,7 +243,7 @@ impl<'a> Walk<'a> {
                 _ => Ok(mark),
             };
         };
-        let mut ranges = row::named(&columns, &cells, with_length)?;
+        let mut ranges = row::named(&columns, &cells, row::network_or_host)?;
         if ranges.is_empty() {
             if let Some(second) = addresses().filter(|field| !field.column.note).nth(1) {
                 bail!(
@@ -252,7 +266,7 @@ impl<'a> Walk<'a> {
                  for example with jq",
                 quoted(&first.key)
             );
-            let inner = self.found.split_off(start);
+            let inner = self.discard(start);
             self.found.extend(inner.into_iter().filter(|it| it.mark == Mark::Exception));
         }
         let own = self.found.len();
@@ -283,7 +297,7 @@ impl<'a> Walk<'a> {
     /// Adds the entry of an array within an array, which is a row of a table.
     fn end_row(&mut self, cells: &[String], start: usize) -> Result<()> {
         let cells: Vec<_> = cells.iter().map(String::as_str).collect();
-        self.found.truncate(start);
+        self.discard(start);
         if let Some(guess) = row::unnamed(&cells)? {
             guess.doubt.map_or(Ok(()), |doubt| Err(anyhow!(doubt)))?;
             self.push(guess.range, self.position.line.get())?;
@@ -295,13 +309,6 @@ impl<'a> Walk<'a> {
         }
         Ok(())
     }
-}
-
-/// Beside a host's address, a length only tells which network the host is in.
-fn with_length(address: &str, length: &str) -> Result<AddressRange> {
-    let alone = entry::parse(address)?;
-    let network = entry::parse(&format!("{address}/{length}")).ok();
-    Ok(network.filter(|network| network.ends().0 == alone.ends().0).unwrap_or(alone))
 }
 
 /// The next value of the document.
@@ -379,8 +386,8 @@ impl<'de> Visitor<'de> for Node<'_, '_> {
             _ if entries == 0 => Ok(()),
             _ if self.in_array && (other.is_some() || is_pair) => self.walk.end_row(&texts, start),
             Some((text, line)) => {
-                self.walk.position.line.set(line);
-                Err(Source::refusal(&text))
+                self.walk.stray.get_or_insert((text, line, start));
+                Ok(())
             }
             None => Ok(()),
         };
@@ -409,7 +416,7 @@ impl<'de> Visitor<'de> for Node<'_, '_> {
             met |= self.walk.met(|it| it.names(&key) && texts.iter().any(|text| it.accepts(text)));
             let (column, mark) = self.walk.json.meaning(&key);
             if column.note {
-                self.walk.found.truncate(inner);
+                self.walk.discard(inner);
             }
             // nftables writes a range as `{"range": [FIRST, LAST]}`.
             if let ("range", [first, last]) = (&*key, texts)

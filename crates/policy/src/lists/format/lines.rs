@@ -82,7 +82,9 @@ impl Lines {
             end += 1;
         }
         let is_simple = match (&line[end..], &self.table) {
-            ([b'\n'] | [b'\r', b'\n'], table) => !table.as_ref().is_some_and(Table::is_within_row),
+            ([b'\n'] | [b'\r', b'\n'], table) => {
+                table.as_ref().is_none_or(Table::takes_plain_lines)
+            }
             (rest, None) => is_number_or_comment(rest),
             _ => false,
         };
@@ -114,11 +116,16 @@ impl Lines {
             sink.has_remark = true;
             return Ok(());
         }
-        if self.table.is_some() && self.rows > 0 {
+        if let Some(table) = self.table.as_ref().filter(|_| self.rows > 0) {
             // A plain list may be joined to a table.
-            if let Some(net) = Source::parse_net(line).filter(|_| sink.selection.is_empty()) {
+            let may_be_plain = table.takes_plain_lines() && sink.selection.is_empty();
+            if let Some(net) = Source::parse_net(line).filter(|_| may_be_plain) {
                 return self.add_plain(Source::checked(net)?.into(), Mark::None, line, sink);
             }
+            return self.take_row(line, sink);
+        }
+        let is_within_command = self.is_within_braces() || !self.continued.is_empty();
+        if !is_within_command && self.table.as_ref().is_some_and(|table| table.fits(line)) {
             return self.take_row(line, sink);
         }
         self.take_outside_table(line, sink)
@@ -450,7 +457,7 @@ fn leading_entry(line: &str) -> Result<(AddressRange, &str)> {
 /// entry, as in `192.0.2.1 allow office`.
 fn notes_mark(notes: &str) -> Mark {
     let mut cells = notes.split(SEPARATORS).map(|cell| cell.trim().trim_matches('"'));
-    let leads = matches!(notes.split_whitespace().next(), Some("allow" | "ALLOW"));
+    let leads = notes.split_whitespace().next().is_some_and(|it| it.eq_ignore_ascii_case("allow"));
     let access = cells.find_map(words::verdict).or(leads.then_some(Access::Allow));
     access.map_or(Mark::None, Mark::Access)
 }

@@ -5,7 +5,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{Result, bail, ensure};
 
 use super::{entry, words};
-use crate::{lists::collect::Mark, model::AddressRange, value::quoted};
+use crate::{
+    lists::collect::Mark,
+    model::{Access, AddressRange},
+    value::quoted,
+};
 
 /// What the name of a column says about its cells.
 #[derive(Clone, Copy, Default)]
@@ -20,6 +24,10 @@ pub struct Column {
     pub action: bool,
     /// May hold `allow` or `deny`, among other things.
     pub label: bool,
+    /// Holds true or false, as under `is_allowed`.
+    pub flag: Option<Access>,
+    /// What the name says about an entry under it, as `allowed_ip` does.
+    pub mark: Mark,
     pub note: bool,
 }
 
@@ -44,7 +52,10 @@ impl Column {
                 || ["mask", "prefix", "cidr"].iter().any(|w| joined.contains(w)),
             action: words::is_any(&joined, &["access", "policy", "list", "mode", "effect", "rule"])
                 || has_word(&["action", "verdict", "decision"]),
-            label: has_word(&["type", "status", "state", "name", "category", "allow", "deny"]),
+            // Not "category": Microsoft 365 calls one of its categories "Allow".
+            label: has_word(&["type", "status", "state", "name", "allow", "deny"]),
+            flag: words::verdict(joined.strip_prefix("is").unwrap_or(&joined)),
+            mark: words::mark(name),
             note: words::names_notes(name),
         }
     }
@@ -99,6 +110,13 @@ pub fn named(
     Ok(found)
 }
 
+/// Beside a host's address, a length only tells which network the host is in.
+pub fn network_or_host(address: &str, length: &str) -> Result<AddressRange> {
+    let alone = entry::parse(address)?;
+    let network = entry::parse(&format!("{address}/{length}")).ok();
+    Ok(network.filter(|network| network.ends().0 == alone.ends().0).unwrap_or(alone))
+}
+
 /// The first cell under an address's name that is not empty.
 pub fn named_text<'a>(columns: &[Column], cells: &[&'a str]) -> Option<&'a str> {
     cells_of(columns, cells, |it| it.address || it.first).find(|cell| !cell.is_empty())
@@ -107,7 +125,16 @@ pub fn named_text<'a>(columns: &[Column], cells: &[&'a str]) -> Option<&'a str> 
 pub fn named_mark(columns: &[Column], cells: &[&str]) -> Mark {
     let action = cells_of(columns, cells, |column| column.action).find_map(words::action);
     let label = || cells_of(columns, cells, |column| column.label).find_map(words::verdict);
-    action.or_else(label).map_or(Mark::None, Mark::Access)
+    let names_addresses = columns.iter().any(|column| column.address);
+    let by_name = |(column, cell): (&Column, &&str)| match column.mark {
+        Mark::Access(_) if words::is_any(cell, &["true", "yes"]) => column.flag,
+        Mark::Access(access) if column.address == names_addresses && !column.note => {
+            entry::looks_like_one(cell).then_some(access)
+        }
+        _ => None,
+    };
+    let access = action.or_else(label).or_else(|| columns.iter().zip(cells).find_map(by_name));
+    access.map_or(Mark::None, Mark::Access)
 }
 
 /// The entry of a row whose columns have no telling names.

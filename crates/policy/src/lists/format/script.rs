@@ -25,6 +25,10 @@ pub struct Script {
     blocks: Vec<Block>,
     /// The words before the last operand.
     lead: String,
+    /// What those words say, as in `allow_ip 192.0.2.1`.
+    lead_mark: Mark,
+    /// What the last title such as `[whitelist]` says.
+    section: Mark,
     /// The sets whose entries were taken without a word on whether they are allowed or denied.
     sets: HashSet<String>,
     /// The rules that refer to a set: its name, the verdict and the line.
@@ -100,6 +104,9 @@ impl Script {
             let access = if allows { Access::Allow } else { Access::Deny };
             self.uses.extend(line.references().map(|set| (set.to_owned(), access, number)));
         }
+        if let ([Open, Word(title), Close], false) = (&line.0[..], self.is_within_braces()) {
+            self.section = words::mark(title);
+        }
         let mut statement = Statement::default();
         let (mut operands, mut outer_blocks) = (0, self.blocks.len());
         let mut expects_element = true;
@@ -141,6 +148,7 @@ impl Script {
                     let Ok(verb) = verb else {
                         bail!("this line both allows and denies; split it")
                     };
+                    let mut by_name = Mark::None;
                     if let Some(block) = self.blocks.last_mut().filter(|_| is_element) {
                         line.check_after_element(at)?;
                         (block.has_elements, expects_element) = (true, line.is_entry(at + 1));
@@ -151,13 +159,18 @@ impl Script {
                             "{} is a second address; write one entry a line",
                             quoted(word)
                         );
-                        self.lead = line.lead(at);
+                        let lead = line.lead(at);
+                        if lead != self.lead {
+                            (self.lead_mark, self.lead) = (words::mark(&lead), lead);
+                        }
+                        by_name = self.lead_mark.or(line.target().map_or(Mark::None, words::mark));
                         let is_known = verb != Mark::None || has_key || line.introduces(at);
                         statement.unknown_lead = (!is_known).then(|| self.lead.clone());
                     }
                     let block = self.blocks.last();
                     let mark = negated.map_or(verb, |_| Mark::Exception).or(list_name);
                     let mark = mark.or(block.map_or(Mark::None, |block| block.mark));
+                    let mark = mark.or(by_name).or(self.section);
                     let set = set_name.or(block.map(|block| &*block.name));
                     if let Some(set) = set.filter(|_| mark == Mark::None && selection.is_empty())
                         && !self.sets.contains(set)
@@ -322,6 +335,14 @@ impl<'a> Line<'a> {
             [_, Word(name)] => {
                 name.strip_prefix(['@', '$', '<']).map(|it| it.trim_end_matches('>'))
             }
+            _ => None,
+        })
+    }
+
+    /// The chain that an iptables or nftables rule jumps to.
+    fn target(&self) -> Option<&'a str> {
+        self.0.windows(2).find_map(|pair| match *pair {
+            [Word("-j" | "-g" | "jump" | "goto"), Word(name)] => Some(name),
             _ => None,
         })
     }

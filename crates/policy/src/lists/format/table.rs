@@ -62,11 +62,26 @@ impl Table {
         self.splitter.is_within_row()
     }
 
+    /// Whether a line with nothing but an entry means the same as in a plain list.
+    pub fn takes_plain_lines(&self) -> bool {
+        !self.is_within_row()
+            && !matches!(self.columns[..], [Column { mark: Mark::Access(_), .. }, ..])
+    }
+
     /// Whether `line` is a row with an empty first cell, though a semicolon also starts comments.
     pub fn starts_row(&self, line: &str) -> bool {
         let separator = self.splitter.separator;
         let is_entry = |cell: &str| entry::parse(cell.trim().trim_matches('"')).is_ok();
         line.starts_with(separator) && line.split(separator).any(is_entry)
+    }
+
+    /// Whether `line` has the header's number of cells, and an entry where the header names one.
+    pub fn fits(&self, line: &str) -> bool {
+        let cells = || line.split(self.splitter.separator).map(|it| it.trim().trim_matches('"'));
+        cells().count() == self.columns.len()
+            && cells()
+                .zip(&self.columns)
+                .any(|(it, column)| column.address && entry::parse(it).is_ok())
     }
 
     pub fn has_separator(&self, line: &str) -> bool {
@@ -75,8 +90,12 @@ impl Table {
 
     pub fn parse(&mut self, line: &str, selection: &Selection) -> Result<Row> {
         let Some(cells) = self.splitter.feed(line)? else { return Ok(Row::Unfinished) };
-        let with_length =
-            |address: &str, length: &str| entry::parse(&format!("{address}/{length}"));
+        // In a log of packets, `len` is no prefix length.
+        let may_be_size = self.header.iter().any(|name| name.eq_ignore_ascii_case("len"));
+        let with_length = |address: &str, length: &str| match may_be_size {
+            true => row::network_or_host(address, length),
+            false => entry::parse(&format!("{address}/{length}")),
+        };
         let mut ranges = row::named(&self.columns, &cells, with_length)?;
         let (mut mark, mut doubt) = (row::named_mark(&self.columns, &cells), None);
         if ranges.is_empty() && !self.columns.iter().any(|column| column.address) {
@@ -84,7 +103,7 @@ impl Table {
             let kept =
                 cells.iter().enumerate().map(|(at, cell)| if is_note(at) { "" } else { cell });
             if let Some(guess) = row::unnamed(&kept.collect::<Vec<_>>())? {
-                (ranges, mark, doubt) = (vec![guess.range], guess.mark, guess.doubt);
+                (ranges, mark, doubt) = (vec![guess.range], mark.or(guess.mark), guess.doubt);
             }
         }
         if ranges.is_empty() {

@@ -131,7 +131,14 @@ fn what_a_file_allows_is_never_denied() {
             "define WHITE_LIST = 192.0.2.128/25\ndefine not_allowed = 192.0.2.0/24",
             "ip,status\n192.0.2.128/25,allowed\n192.0.2.0/24,pass",
             "IP,Allow/Deny\n192.0.2.128/25,Allow\n192.0.2.0/24,Deny",
-            "192.0.2.128/26 allow office\n192.0.2.192/26,whitelisted\n192.0.2.0/24,pass",
+            "allowed_ip,blocked_ip\n192.0.2.128/26,\n192.0.2.192/26\n,192.0.2.0/24",
+            "whitelist,blacklist\n192.0.2.128/25,\n,192.0.2.0/24",
+            "ip,allowed,allowed_by\n192.0.2.128/25,yes\n192.0.2.0/24,no,::1",
+            r#"[{"ip":"192.0.2.128/25","isWhitelisted":true},{"ip":"192.0.2.0/24","allow":false}]"#,
+            "allow_ip 192.0.2.128/26\nignoreip = 192.0.2.192/26\nban_ip 192.0.2.0/24",
+            "[allow]\nip = 192.0.2.128/26\nips = ['192.0.2.192/26']\n[other]\nip = 192.0.2.0/24",
+            "-A IN -s 192.0.2.128/25 -j TRUSTED\n-A IN -s 192.0.2.0/24 -j BAD",
+            "192.0.2.128/26 Allow office\n192.0.2.192/26,whitelisted\n192.0.2.0/24,pass",
             r#"[{"CidrBlock":"192.0.2.128/25","RuleAction":"allow"},{"CidrBlock":"192.0.2.0/24"}]"#,
             r#"[{"mode":"whitelist","configuration":{"value":"192.0.2.128/25"}},"192.0.2.0/24"]"#,
             r#"[{"name":"whitelist","elem":["192.0.2.128/25"]},{"elem":["192.0.2.0/24"]}]"#,
@@ -164,6 +171,23 @@ fn a_set_that_a_rule_allows_is_not_denied() {
 }
 
 #[test]
+fn the_other_fields_of_a_record_may_hold_anything() {
+    assert_all_deny(
+        &[
+            r#"{"ip":"::2","names":["::3","example.com"]}"#,
+            r#"{"notes":["::3","see above"],"ips":["::2"]}"#,
+            "agent,ip\n<script>,::2",
+            "agent,ip\n${jndi},::2",
+            "agent,ip,path\nx,::2,C:\\",
+            "ip,len\n::2,60\n::2,1500",
+        ],
+        "::2",
+    );
+    let damaged = "[{\"ip\":\"::2\",\"names\":[\"::3\",\"a\"]},\n{\"ips\":[\"::4\",\"b\"]}]";
+    assert_refused(denied(damaged, ""), &[":2: ", "\"b\""]);
+}
+
+#[test]
 fn no_entry_is_left_out_silently() {
     assert_all_deny(
         &[
@@ -171,6 +195,8 @@ fn no_entry_is_left_out_silently() {
             "::2 # C:\\\n::3",
             "::2 C:\\\n::3",
             r#"{"notebooks":["::2"],"descendants":{"all_owned":["::3"]}}"#,
+            r#"[{"category":"Optimize","ips":["::2"]},{"category":"Allow","ips":["::3"]}]"#,
+            r#"[{"ip":"::2","trusted":true},{"ip":"::3","allowed_ports":"yes"}]"#,
             "x,::2,pass\nx,::3,fail",
         ],
         "::2/127",
@@ -180,6 +206,8 @@ fn no_entry_is_left_out_silently() {
     assert_eq!(shown(&site.start().lists.allow[0]), "::2/127");
     site.download("::2,drop\n::3\n::4,deny");
     assert_eq!(shown(&site.start().lists.allow[0]), "::2/127");
+    site.download("Blocked IP\n::2\n::3\n::4");
+    assert_refused(site.load(Occasion::Check).map(drop), &["a list of addresses to deny"]);
     site.download(r#"{"exempt":["::2"]}"#);
     assert_refused(site.load(Occasion::Check).map(drop), &["all its entries are exceptions"]);
 }
