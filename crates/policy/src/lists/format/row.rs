@@ -5,7 +5,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{Result, bail, ensure};
 
 use super::{entry, words};
-use crate::{lists::collect::Mark, model::AddressRange, value::quoted};
+use crate::{
+    lists::collect::Mark,
+    model::{Access, AddressRange},
+    value::quoted,
+};
 
 /// What the name of a column says about its cells.
 #[derive(Clone, Copy, Default)]
@@ -18,12 +22,20 @@ pub struct Column {
     pub length: bool,
     /// `allow` or `deny`.
     pub action: bool,
+    /// May hold `allow` or `deny`, among other things.
+    pub label: bool,
+    /// Holds true or false, as under `is_allowed`.
+    pub flag: Option<Access>,
+    /// What the name says about an entry under it, as `allowed_ip` does.
+    pub mark: Mark,
     pub note: bool,
 }
 
 impl Column {
     pub fn named(name: &str) -> Self {
         let joined = words::split(name).concat();
+        let has_word =
+            |choices: &[&str]| words::split(name).iter().any(|word| words::is_any(word, choices));
         // "from" and "to" alone may as well be a source and a destination.
         let is_end = |ends: &[&str], with_address: &str| {
             let with = |end: &&str| {
@@ -38,10 +50,12 @@ impl Column {
             last: is_end(&["end", "last"], "to"),
             length: joined == "len"
                 || ["mask", "prefix", "cidr"].iter().any(|w| joined.contains(w)),
-            action: words::is_any(
-                &joined,
-                &["action", "access", "policy", "verdict", "list", "type"],
-            ),
+            action: words::is_any(&joined, &["access", "policy", "list", "mode", "effect", "rule"])
+                || has_word(&["action", "verdict", "decision"]),
+            // Not "category": Microsoft 365 calls one of its categories "Allow".
+            label: has_word(&["type", "status", "state", "name", "allow", "deny"]),
+            flag: words::verdict(joined.strip_prefix("is").unwrap_or(&joined)),
+            mark: words::mark(name),
             note: words::names_notes(name),
         }
     }
@@ -96,14 +110,31 @@ pub fn named(
     Ok(found)
 }
 
+/// Beside a host's address, a length only tells which network the host is in.
+pub fn network_or_host(address: &str, length: &str) -> Result<AddressRange> {
+    let alone = entry::parse(address)?;
+    let network = entry::parse(&format!("{address}/{length}")).ok();
+    Ok(network.filter(|network| network.ends().0 == alone.ends().0).unwrap_or(alone))
+}
+
 /// The first cell under an address's name that is not empty.
 pub fn named_text<'a>(columns: &[Column], cells: &[&'a str]) -> Option<&'a str> {
     cells_of(columns, cells, |it| it.address || it.first).find(|cell| !cell.is_empty())
 }
 
 pub fn named_mark(columns: &[Column], cells: &[&str]) -> Mark {
-    let mut actions = cells_of(columns, cells, |column| column.action);
-    actions.find_map(words::verb).map_or(Mark::None, Mark::Access)
+    let action = cells_of(columns, cells, |column| column.action).find_map(words::action);
+    let label = || cells_of(columns, cells, |column| column.label).find_map(words::verdict);
+    let names_addresses = columns.iter().any(|column| column.address);
+    let by_name = |(column, cell): (&Column, &&str)| match column.mark {
+        Mark::Access(_) if words::is_any(cell, &["true", "yes"]) => column.flag,
+        Mark::Access(access) if column.address == names_addresses && !column.note => {
+            entry::looks_like_one(cell).then_some(access)
+        }
+        _ => None,
+    };
+    let access = action.or_else(label).or_else(|| columns.iter().zip(cells).find_map(by_name));
+    access.map_or(Mark::None, Mark::Access)
 }
 
 /// The entry of a row whose columns have no telling names.
@@ -151,9 +182,9 @@ pub fn unnamed(cells: &[&str]) -> Result<Option<Guess>> {
     };
     // Before the address a verb may start a phrase, as in "allow from". After it, that may be
     // the name of a company.
-    let before = cells[..at].iter().filter_map(|cell| cell.split_whitespace().next());
-    let mark = before.chain(others()).find_map(words::verb).map_or(Mark::None, Mark::Access);
-    Ok(Some(Guess { range, mark, doubt }))
+    let mut before = cells[..at].iter().filter_map(|cell| cell.split_whitespace().next());
+    let access = before.find_map(words::verb).or_else(|| others().find_map(words::verdict));
+    Ok(Some(Guess { range, mark: access.map_or(Mark::None, Mark::Access), doubt }))
 }
 
 fn is_netmask(first: IpAddr, last: IpAddr) -> bool {
