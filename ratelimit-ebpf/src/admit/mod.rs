@@ -29,12 +29,12 @@ pub fn source(
     cx: &Context,
     rule: &Rule,
     (limit, priority): (&Limit, Priority),
-    is_cached: bool,
+    is_cached: impl FnOnce() -> bool,
 ) -> Option<&'static Record> {
     let state = maps::state()?.rule(rule.id.slot());
     let needs_budget = || rule.has_budget() && priority != Priority::Named;
     let (mut may_have_record, mut has_come_back) = (true, false);
-    if unlikely(budget::is_flooded(cx, state)) && needs_budget() && !is_cached {
+    if unlikely(budget::is_flooded(cx, state)) && needs_budget() && !is_cached() {
         let filter = filter(limit.id)?;
         has_come_back = filter.is_recent();
         may_have_record = has_come_back || filter.is_known(cx.clock.coarse().epoch());

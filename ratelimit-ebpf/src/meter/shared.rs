@@ -45,6 +45,18 @@ pub fn flags(cx: &Context, rule: &Rule, total: MeterId, source: &Record) -> (Fla
 /// Charges the packet to the limits in `flags`, or to none of them.
 #[inline(always)]
 pub fn charge(cx: &Context, rule: RuleSlot, flags: Flags) -> CounterId {
+    CounterId::from_bits(charge_shared(cx, rule.0.into(), bytemuck::cast::<_, u8>(flags).into()))
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn charge_shared(cx: &Context, rule: u32, flags: u32) -> u32 {
+    checked(cx)
+        .map_or(0, |cx| charge_both(cx, RuleSlot(rule as u16), bytemuck::cast(flags as u8)).bits())
+}
+
+#[inline(always)]
+fn charge_both(cx: &Context, rule: RuleSlot, flags: Flags) -> CounterId {
     let Some(control) = maps::control() else { return CounterId::passed(rule) };
     let rule = control.bank(cx.generation).rule_in(rule);
     let mut network = Judgement::new(CounterId::passed(rule.id.slot()), Flags::NONE);

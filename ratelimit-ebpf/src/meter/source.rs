@@ -7,7 +7,7 @@ use ratelimit_common::{
     opaque::checked,
     outcome::{CounterId, Reason, Verdict},
     policy::{Bank, EffectiveLimit, MeterId, Priority, Rule},
-    state::{CacheEntry, CachedVerdict, EntryIndex, Flags, Probe, Rank, Retention, Tag},
+    state::{CacheEntry, CachedVerdict, EntryIndex, Flags, Probe, Rank, Record, Retention, Tag},
 };
 
 use super::{
@@ -57,31 +57,63 @@ struct Visitor<'a> {
 /// `links` says whether a dry rule judges the packet too. A packet that passes here is still to be
 /// charged to the shared limits that the result names.
 #[inline(always)]
-pub fn visit(
-    (cx, bank): (&Context, &Bank),
-    probe: &Probe,
-    (rule, effective): (&Rule, &EffectiveLimit),
-    links: Flags,
-) -> Judgement {
-    let (passed, meters) = (CounterId::passed(rule.id.slot()), effective.meters);
+pub fn visit(cx: &Context, (rule, effective): (&Rule, &EffectiveLimit), links: Flags) -> Judgement {
+    let meters = effective.meters;
     let key = effective.key(rule.id, (cx.packet.family, cx.packet.source), cx.packet.sender);
     let (until, is_named) = (effective.until, (effective.priority == Priority::Named).into());
     let limit = cx.set_limit(
         Level::Source,
         Limit { until, bytes: meters.bytes, is_named, ..Limit::new(key, meters.packets) },
     );
-    let entry =
-        cache::entry_of(probe, &limit.key).filter(|entry| entry.flags.get().has(Flags::RECORD));
-    let Some(record) = admit::source(cx, rule, (limit, effective.priority), entry.is_some()) else {
+    let Some(record) =
+        admit::source(cx, rule, (limit, effective.priority), || own_entry(cx).is_some())
+    else {
         return Judgement::new(cx.rule_counter(rule, Verdict::drop(Reason::NewSource)), links);
     };
-    let account = Account::new(cx, bank, limit, record);
-    if !account.restart_if_changed() {
-        return Judgement::new(passed, links);
-    }
+    let links = bytemuck::cast::<_, u8>(links).into();
+    let judgement = visit_record(cx, rule, record, meters.total.0.into(), links);
+    admit::note_visit(cx, rule, limit, record);
+    bytemuck::cast(judgement)
+}
 
+/// The entry that counts for the source's record, if there is one.
+#[inline(always)]
+fn own_entry(cx: &Context) -> Option<&'static CacheEntry> {
+    cache::entry_of(cx.probe(), &cx.limit(Level::Source).key)
+        .filter(|entry| entry.flags.get().has(Flags::RECORD))
+}
+
+/// Returns a [`Judgement`].
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn visit_record(
+    cx: &Context,
+    rule: &Rule,
+    record: &Record,
+    total: u32,
+    links: u32,
+) -> u64 {
+    let (Some(cx), Some(rule), Some(record)) = (checked(cx), checked(rule), checked(record)) else {
+        return 0;
+    };
+    let Some(bank) = cx.bank() else { return 0 };
+    let account = Account::new(cx, bank, cx.limit(Level::Source), record);
+    bytemuck::cast(meter(account, (bank, rule), MeterId(total as u16), bytemuck::cast(links as u8)))
+}
+
+#[inline(always)]
+fn meter(
+    account: Account,
+    (bank, rule): (&Bank, &Rule),
+    total: MeterId,
+    links: Flags,
+) -> Judgement {
+    let (Account { cx, record, .. }, probe) = (account, account.cx.probe());
+    if !account.restart_if_changed() {
+        return Judgement::new(CounterId::passed(rule.id.slot()), links);
+    }
     let mut history = History::default();
-    if let Some(entry) = entry {
+    if let Some(entry) = own_entry(cx) {
         history = History::of(entry, probe.tag);
         if unlikely(entry.flags.get().has(Flags::STRIKES)) && history.drops != 0 {
             strikes::add_cached_strikes(cx, rule, record, entry, bytemuck::cast(probe.tag));
@@ -89,10 +121,10 @@ pub fn visit(
         fill::flush_counters(entry, record);
         account.take_back(entry);
     }
-    let (shared_limits, is_settled) = shared::flags(cx, rule, meters.total, record);
+    let (shared_limits, is_settled) = shared::flags(cx, rule, total, record);
     let visitor = Visitor { account, rule, probe, flags: links.with(Flags::RECORD) };
 
-    let judgement = if account.may_lease()
+    if account.may_lease()
         && !history.was_refused
         && is_settled
         && admit::is_busy(cx, record)
@@ -101,9 +133,7 @@ pub fn visit(
         Judgement::by(entry)
     } else {
         visitor.charge(bank, shared_limits, history)
-    };
-    admit::note_visit(cx, rule, limit, record);
-    judgement
+    }
 }
 
 /// Gives back the tokens of a packet that [`visit`] has passed without a lease, and that a shared

@@ -16,7 +16,7 @@ use core::{
 use aya_ebpf::{helpers::bpf_xdp_get_buff_len, programs::XdpContext};
 use ratelimit_common::{
     address::{Address, Family},
-    flow::Flow,
+    flow::{Flow, Fragments},
     policy::Transport,
 };
 
@@ -117,7 +117,6 @@ impl Packet {
     /// when the length, the service and the fragment are set.
     #[inline(always)]
     fn read_transport(&mut self, packet: impl Bytes, offset: u32) {
-        const MOST_FRAGMENTS: u32 = 64;
         (self.local_port, self.charge) =
             (self.service.port, Charge { packets: 1, bytes: self.len });
         if self.service.is(Transport::TCP) {
@@ -127,7 +126,7 @@ impl Packet {
         } else if unlikely(self.fragment.is_first()) && self.service.is(Transport::UDP) {
             let whole = u32::from(packet.u16_at(offset + UDP_LENGTH_AT).unwrap_or_default());
             let part = self.len.saturating_sub(offset).max(1);
-            let packets = whole.div_ceil(part).clamp(1, MOST_FRAGMENTS);
+            let packets = whole.div_ceil(part).clamp(1, Fragments::MOST);
             self.charge = Charge { packets, bytes: (whole + packets * offset).max(self.len) };
         }
     }

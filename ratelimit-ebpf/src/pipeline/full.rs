@@ -230,7 +230,7 @@ fn by_policy(cx: &Context, class: &Class, role: Role) -> Option<Judgement> {
         if likely(
             judges && reason.is_none() && is_limiting(rule, &limit) && !cx.connection.is_exempt(),
         ) {
-            return Some(source::visit((cx, bank), probe, (rule, &limit), links));
+            return Some(source::visit(cx, (rule, &limit), links));
         }
         counter = cx.rule_counter(rule, reason.map_or(Verdict::PASS, Verdict::drop));
         (owner, prefix, until) = (rule.id, limit.prefix, limit.until);

@@ -29,6 +29,8 @@ pub enum Fate {
 }
 
 impl Fragments {
+    /// The most that a first fragment is charged for.
+    pub const MOST: u32 = 64;
     const LIFE: u64 = 2 * SECOND as u64;
     const IS_OWN: u64 = 1 << 24;
 

@@ -50,7 +50,8 @@ impl Bucket<'_> {
     #[inline(always)]
     pub fn take_from_upper_half(self, word: &Word, tokens: u32, now: Moment) -> Result<(), Wait> {
         let cost = self.cost(tokens);
-        self.take_below(word, cost, (self.0.depth / 2).saturating_sub(cost), now)
+        let tolerance = self.tolerance(tokens, cost).ok_or(Wait(SECOND))?;
+        self.take_below(word, cost, tolerance.min((self.0.depth / 2).saturating_sub(cost)), now)
     }
 
     #[inline(always)]

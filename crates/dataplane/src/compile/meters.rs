@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use ipnet::IpNet;
 use ratelimit_common::{
+    flow::Fragments,
     meter::{self, LeaseSize, Meter, Unit},
     policy::{MAX_LIMITS, MAX_METERS, MAX_OVERRIDE_CHAIN, MeterId, PHASES},
     time::SECOND,
@@ -80,7 +81,7 @@ impl MeterTable {
         ensure!(fits, NoRoom::Limits);
         let (unit, largest) = match role {
             MeterRole::Bytes => (Unit::Bytes, LARGEST_PACKET as u32),
-            _ => (Unit::Packets, 1),
+            _ => (Unit::Packets, Fragments::MOST),
         };
         self.uses_sliding_window[unit as usize] |= quota.algorithm == Algorithm::SlidingWindow;
         let (id, meter) = (MeterId(self.meters.len() as u16), self.meter(quota, role));

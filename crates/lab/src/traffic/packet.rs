@@ -39,6 +39,8 @@ pub struct Packet {
     payload: Vec<u8>,
     size: usize,
     hop_limit: u8,
+    identification: u16,
+    acknowledged: u32,
     vlans: Vec<u16>,
     options: Vec<u8>,
     /// The protocol number and length of each IPv6 extension header.
@@ -62,6 +64,8 @@ impl Packet {
             payload: Vec::new(),
             size: 0,
             hop_limit: 64,
+            identification: FRAGMENT_ID,
+            acknowledged: 0,
             vlans: Vec::new(),
             options: Vec::new(),
             extensions: Vec::new(),
@@ -97,6 +101,26 @@ impl Packet {
 
     pub fn hop_limit(self, hop_limit: u8) -> Self {
         Self { hop_limit, ..self }
+    }
+
+    /// Which datagram its fragments belong to.
+    pub fn identification(self, identification: u16) -> Self {
+        Self { identification, ..self }
+    }
+
+    /// Every segment's own sequence number is 1.
+    pub fn acknowledging(self, acknowledged: u32) -> Self {
+        Self { acknowledged, ..self }
+    }
+
+    /// The packet that answers it: with the addresses and ports swapped.
+    pub fn reversed(self) -> Self {
+        Self {
+            source: self.destination,
+            destination: self.source,
+            ports: (self.ports.1, self.ports.0),
+            ..self
+        }
     }
 
     /// VLAN ids, outermost first. The last tag is 802.1Q and any before it are 802.1ad.
@@ -191,6 +215,7 @@ impl Packet {
                 syn: matches!(flags, TcpFlags::Syn | TcpFlags::SynAck),
                 ack: matches!(flags, TcpFlags::Ack | TcpFlags::SynAck),
                 rst: flags == TcpFlags::Rst,
+                acknowledgment_number: self.acknowledged,
                 ..TcpHeader::new(source_port, destination_port, 1, u16::MAX)
             }),
             Transport::Icmp { kind: type_u8, code: code_u8 } if self.source.is_ipv4() => {
@@ -250,7 +275,7 @@ impl Packet {
         match self.ip_header()? {
             IpHeader::V4(mut header) => {
                 header.set_payload_len(data.len())?;
-                header.identification = FRAGMENT_ID;
+                header.identification = self.identification;
                 header.fragment_offset = offset;
                 header.more_fragments = piece.is_some_and(|piece| piece.more);
                 header.write(&mut frame)?;
@@ -259,7 +284,8 @@ impl Packet {
                 // Each header names the next, so the chain is built from its end.
                 let (mut next, mut chain) = (self.protocol(), Vec::new());
                 if let Some(Piece { more, .. }) = piece {
-                    let fragment = Ipv6FragmentHeader::new(next, offset, more, FRAGMENT_ID.into());
+                    let fragment =
+                        Ipv6FragmentHeader::new(next, offset, more, self.identification.into());
                     (next, chain) =
                         (IpNumber::IPV6_FRAGMENTATION_HEADER, fragment.to_bytes().to_vec());
                 }

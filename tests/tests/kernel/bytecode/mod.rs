@@ -7,6 +7,7 @@ mod chart;
 mod encapsulation;
 mod eviction;
 mod flooders;
+mod flows;
 mod headers;
 mod limits;
 mod model;

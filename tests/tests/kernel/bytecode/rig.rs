@@ -64,6 +64,10 @@ impl Forger {
     pub fn in_network(self, first_byte: u8) -> Self {
         Self { first: u32::from(first_byte) << 24, ..self }
     }
+
+    pub fn starting_at(self, host: u32) -> Self {
+        Self { first: self.first + host, ..self }
+    }
 }
 
 impl Rig {
@@ -112,6 +116,15 @@ impl Rig {
             connection: self.connection,
         };
         self.simulation.judge(&[arrival]).unwrap()[0].outcome
+    }
+
+    /// Shows the TC program a packet that leaves.
+    pub fn send(&mut self, packet: &Packet) {
+        self.send_frame(&packet.frame().unwrap());
+    }
+
+    pub fn send_frame(&mut self, frame: &[u8]) {
+        self.simulation.send(frame, Moment(self.now)).unwrap();
     }
 
     /// Leaves the clock at the last packet's time.

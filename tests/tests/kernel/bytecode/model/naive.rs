@@ -116,17 +116,24 @@ impl Model {
         }
         let network = rule.network.map(|(per, limit)| (network_of(probe.source, per), limit));
         let shared = |limit| Limit::from(limit).packets();
+        let (packets, bytes) = probe.charge;
         let claims = [
-            (source, Meter::Packets, quotas[0], 1, Reason::Rate),
-            (source, Meter::Bytes, quotas[1], probe.len, Reason::Bandwidth),
+            (source, Meter::Packets, quotas[0], packets, Reason::Rate),
+            (source, Meter::Bytes, quotas[1], bytes, Reason::Bandwidth),
             (
                 network.map_or(source, |it| it.0),
                 Meter::Network,
                 network.and_then(|it| shared(it.1)),
-                1,
+                packets,
                 Reason::Network,
             ),
-            (IpNet::default(), Meter::Total, rule.limits.total.and_then(shared), 1, Reason::Total),
+            (
+                IpNet::default(),
+                Meter::Total,
+                rule.limits.total.and_then(shared),
+                packets,
+                Reason::Total,
+            ),
         ];
         let claims = claims.into_iter().filter_map(|(whose, meter, quota, tokens, reason)| {
             Some(((owner(whose), meter, quota?), tokens, reason))

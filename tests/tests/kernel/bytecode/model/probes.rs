@@ -49,7 +49,8 @@ pub struct Probe {
     /// `None` behind an over-long chain of headers.
     pub protocol: Option<u8>,
     pub header: Header,
-    pub len: u64,
+    /// The packets and bytes that it takes from a limit.
+    pub charge: (u64, u64),
     pub frame: Vec<u8>,
 }
 
@@ -82,11 +83,19 @@ impl Probe {
         let packet = packet.ports(from, to).vlans(&[7, 8][..tags]);
         let packet = if random.bool() { packet.options(&[1; 8]).extension(60, 16) } else { packet };
         let packet = packet.size(pick(random, &[200, 201, 500, 1200]));
-        let frame = match piece {
-            Some((step, index)) => packet.fragments(Framing::Ethernet, step).unwrap().remove(index),
-            None => packet.frame().unwrap(),
+        // A later fragment is of a datagram whose first is never seen.
+        let packet = packet.identification((header == Header::LaterFragment).into());
+        let ip_len = |frame: &Vec<u8>| (frame.len() - 14 - 4 * tags) as u64;
+        let mut frames = match piece {
+            Some((step, index)) => {
+                packet.fragments(Framing::Ethernet, step).unwrap().split_off(index)
+            }
+            None => vec![packet.frame().unwrap()],
         };
-        let len = (frame.len() - 14 - 4 * tags) as u64;
-        Self { source, destination, protocol, header, len, frame }
+        if !matches!(header, Header::Ports { .. }) {
+            frames.truncate(1);
+        }
+        let charge = (frames.len() as u64, frames.iter().map(ip_len).sum());
+        Self { source, destination, protocol, header, charge, frame: frames.remove(0) }
     }
 }
