@@ -35,22 +35,51 @@ fn rules_of(path: &Path) -> Vec<String> {
 
 #[test]
 fn every_example_has_the_rules_that_it_describes() {
-    let expected: [(&str, &[&str]); 6] = [
-        ("dns-server", &["limit udp port 53", "limit tcp port 53,853 syn"]),
-        ("game-server-docker", &["limit udp port 30015"]),
-        ("game-server", &["limit udp port 27015-27020", "limit tcp port 27015-27020 syn"]),
-        ("sip-server", &["limit port 5060,5061", "limit udp port 10000-20000"]),
+    let expected: [(&str, &[&str]); 7] = [
+        ("dns-server", &["limit udp port 53", "limit tcp port 53,853 not established"]),
+        ("game-server-docker", &["limit udp port 30015", "limit tcp port 30015 not established"]),
+        (
+            "game-server",
+            &[
+                "limit udp port 27015-27020",
+                "limit tcp port 27015-27020 syn",
+                "limit tcp port 27015-27020 not established",
+            ],
+        ),
+        (
+            "sip-server",
+            &[
+                "limit udp port 5060,5061",
+                "limit tcp port 5060,5061 not established",
+                "limit udp port 10000-20000",
+            ],
+        ),
         (
             "udp-reflection",
             &[
                 "drop udp source port 19,111,389,1900,3702,11211",
                 "limit udp source port 53,123",
                 "limit udp fragment",
+                "limit udp",
             ],
         ),
         (
             "web-behind-cdn",
-            &["pass port 80,443 from cdn.txt", "limit port 80,443", "limit tcp port 22 syn"],
+            &[
+                "pass port 80,443 from cdn.txt",
+                "limit tcp port 80,443 not established",
+                "limit udp port 443",
+                "limit tcp port 22 syn",
+            ],
+        ),
+        (
+            "web-server",
+            &[
+                "limit tcp port 80,443 syn",
+                "limit tcp port 22 syn",
+                "limit tcp port 22,80,443 not established",
+                "limit udp port 443",
+            ],
         ),
     ];
     let directory = in_repository("examples");

@@ -118,6 +118,7 @@ pub fn compile(
             Generation::TIMED_OVERRIDES,
             policy.overrides.iter().any(|it| it.until != Moment::NEVER),
         )
+        | flag(Generation::ESTABLISHED, named.iter().any(|it| it.matches.established.is_some()))
         | flag(Generation::NAT64, !policy.nat64_prefixes.is_empty())
         | flag(Generation::TUNNELS, !policy.tunnel_peers.is_empty())
         | flag(Generation::EXEMPT_OWN, policy.exempt_own_connections)
@@ -141,7 +142,7 @@ fn positioned(policy: &Policy) -> impl Iterator<Item = (usize, &Rule)> {
 
 fn compile_rule(rule: &Rule, id: RuleId, table: &mut MeterTable) -> Result<compiled::Rule> {
     let matches = &rule.matches;
-    let reads_ports = services::has_ports(matches) || matches.syn.is_some();
+    let reads_ports = services::has_ports(matches) || matches.reads_tcp_state();
     let by_family = |prefixes: Prefixes| [prefixes.ipv4, prefixes.ipv6];
     let mut compiled = compiled::Rule {
         id,

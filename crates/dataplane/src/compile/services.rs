@@ -24,7 +24,7 @@ pub fn compile(rules: &[Rule], services: &mut Services) -> Result<()> {
         }
     }
     services.transports[Transport::UNKNOWN.index()] = matching(&|_| true);
-    let possible = [matching(&|matches| matches.syn.is_none()), RuleSet::ALL];
+    let possible = [matching(&|matches| !matches.reads_tcp_state()), RuleSet::ALL];
     for (table, possible) in services.transport_classes.iter_mut().zip(possible) {
         let mut classes = HashMap::default();
         for (index, (class, rules)) in table.iter_mut().zip(&services.transports).enumerate() {
@@ -48,16 +48,17 @@ fn fits_protocol(matches: &Match, protocol: u8) -> bool {
     match matches.protocol {
         Some(Protocol::Icmp) => ICMP.contains(&protocol),
         Some(Protocol::Number(number)) => number == protocol,
-        None if matches.syn.is_some() => protocol == Transport::TCP,
+        None if matches.reads_tcp_state() => protocol == Transport::TCP,
         None => !has_ports(matches) || [Transport::TCP, Transport::UDP].contains(&protocol),
     }
 }
 
 fn fits_shape(matches: &Match, shape: Shape) -> bool {
     let later = shape == Shape::LaterFragment;
-    let flags_fit = |syn| !later && (shape == Shape::Hidden || syn == (shape == Shape::Syn));
+    let fits = |wanted, asked| !later && (shape == Shape::Hidden || wanted == (shape == asked));
     matches.fragment.is_none_or(|fragment| fragment == later)
-        && matches.syn.is_none_or(flags_fit)
+        && matches.syn.is_none_or(|wanted| fits(wanted, Shape::Syn))
+        && matches.established.is_none_or(|wanted| fits(wanted, Shape::Established))
         && !(later && has_ports(matches))
 }
 
@@ -77,7 +78,7 @@ fn compile_ports(
     }
     edges.sort_unstable();
 
-    let with_syn = RuleSet::from_iter(rules.iter().positions(|rule| rule.matches.syn.is_some()));
+    let stateful = RuleSet::from_iter(rules.iter().positions(|it| it.matches.reads_tcp_state()));
     let mut classes = HashMap::<RuleSet, usize>::default();
     let (mut depths, mut active, mut from) = (vec![0; rules.len() + 1], RuleSet::default(), 0);
     for (port, position, step) in edges {
@@ -89,9 +90,9 @@ fn compile_ports(
                 "the rules' ports overlap in more than {MAX_PORT_CLASSES} ways; list fewer ports"
             );
             table.rules_of[class] = active;
-            let reads_syn = active.and(&with_syn) != RuleSet::default();
+            let reads_state = active.and(&stateful) != RuleSet::default();
             table.class_of[from..port]
-                .fill(class as u16 + PortTable::READS_TCP_STATE * u16::from(reads_syn));
+                .fill(class as u16 + PortTable::READS_TCP_STATE * u16::from(reads_state));
             from = port;
         }
         let was_active = depths[position] > 0;

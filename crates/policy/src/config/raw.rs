@@ -57,6 +57,7 @@ pub struct RuleTable {
     pub asns: Key<Vec<Asn>>,
     pub to: Key<Vec<Source>>,
     pub syn: Key<bool>,
+    pub established: Key<bool>,
     pub fragment: Key<bool>,
     pub action: Key<Action>,
     pub rate: Key<Rate>,

@@ -86,7 +86,7 @@ pub fn default(
     let raw = table.map_or(&absent, Spanned::get_ref);
     let why = "does not belong in [default], which limits all that no rule matches; use a [[rule]]";
     refuse(given!(raw, name, protocol, ports, source_ports, from, from_files, to), why)?;
-    refuse(given!(raw, countries, asns, syn, fragment), why)?;
+    refuse(given!(raw, countries, asns, syn, established, fragment), why)?;
     refuse(given!(raw, action).filter(|_| value(&raw.action) != Some(Action::Limit)), why)?;
     let origin = match table {
         _ if !flags.is_empty() => Origin::Flags,
@@ -197,17 +197,22 @@ fn filled<T: Clone>(key: &str, list: &Key<Vec<T>>) -> Checked<Vec<T>> {
 }
 
 fn matches(raw: &raw::RuleTable) -> Checked<Match> {
-    let (syn, fragment) = (value(&raw.syn), value(&raw.fragment));
-    let protocol = value(&raw.protocol).or((syn == Some(true)).then_some(Protocol::TCP));
+    let (syn, established) = (value(&raw.syn), value(&raw.established));
+    let fragment = value(&raw.fragment);
+    let implies_tcp = syn == Some(true) || established.is_some();
+    let protocol = value(&raw.protocol).or(implies_tcp.then_some(Protocol::TCP));
+    if syn == Some(true) && established == Some(true) {
+        refuse(given!(raw, established), "cannot hold for a SYN; remove it or syn")?;
+    }
     if protocol.is_some_and(|protocol| protocol != Protocol::TCP) {
-        refuse(given!(raw, syn), r#"needs protocol = "tcp"; remove one of the two"#)?;
+        refuse(given!(raw, syn, established), r#"needs protocol = "tcp"; remove one of the two"#)?;
     }
     if protocol.is_some_and(|protocol| ![Protocol::TCP, Protocol::UDP].contains(&protocol)) {
         refuse(given!(raw, ports, source_ports), "needs tcp or udp; remove it or the protocol")?;
     }
     if fragment == Some(true) {
         let why = "cannot match a later fragment, which has no such header; use two rules";
-        refuse(given!(raw, ports, source_ports), why)?;
+        refuse(given!(raw, ports, source_ports, established), why)?;
         refuse(given!(raw, syn).filter(|_| syn == Some(true)), why)?;
     }
     let ranges = |key, ports: &Key<Vec<Ports>>| -> Checked<_> {
@@ -215,5 +220,5 @@ fn matches(raw: &raw::RuleTable) -> Checked<Match> {
     };
     let (ports, source_ports) =
         (ranges("ports", &raw.ports)?, ranges("source_ports", &raw.source_ports)?);
-    Ok(Match { protocol, ports, source_ports, syn, fragment })
+    Ok(Match { protocol, ports, source_ports, syn, established, fragment })
 }

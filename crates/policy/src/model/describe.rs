@@ -96,6 +96,7 @@ impl Match {
             ports("port", &self.ports),
             ports("source port", &self.source_ports),
             flag("syn", self.syn),
+            flag("established", self.established),
             flag("fragment", self.fragment),
         ];
         conditions.into_iter().flatten().collect()

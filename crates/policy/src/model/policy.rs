@@ -80,7 +80,16 @@ pub struct Match {
     pub ports: Vec<RangeInclusive<u16>>,
     pub source_ports: Vec<RangeInclusive<u16>>,
     pub syn: Option<bool>,
+    /// Whether a TCP segment belongs to a connection whose handshake was completed.
+    pub established: Option<bool>,
     pub fragment: Option<bool>,
+}
+
+impl Match {
+    /// Whether it has a condition that only a TCP segment can meet.
+    pub fn reads_tcp_state(&self) -> bool {
+        self.syn.is_some() || self.established.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

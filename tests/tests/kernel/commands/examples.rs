@@ -23,6 +23,7 @@ fn every_example_passes_check_and_loads() {
         example!("sip-server.toml"),
         example!("udp-reflection.toml"),
         example!("web-behind-cdn.toml"),
+        example!("web-server.toml"),
     ] {
         bed.write_config(config);
         bed.ok(&format!("check --config {}", Limiter::CONFIG));

@@ -75,7 +75,7 @@ impl Model {
 
         let rules = config.rules.iter().zip(&policy.rules);
         let matching: Vec<_> =
-            rules.filter(|(it, _)| could_match(it, probe)).map(|it| it.1).collect();
+            rules.filter(|(it, _)| could_match(it, probe, rig.connection)).map(|it| it.1).collect();
         let dry = matching.first().filter(|rule| rule.dry_run);
         let would = dry.and_then(|rule| self.by_rule(&case, rule));
         let enforcing = matching.iter().find(|rule| !rule.dry_run);
@@ -86,7 +86,7 @@ impl Model {
     fn by_rule(&mut self, case: &Case, rule: &Rule) -> Option<Reason> {
         let asks = &rule.matches;
         let asks_ports =
-            !asks.ports.is_empty() || !asks.source_ports.is_empty() || asks.syn.is_some();
+            !asks.ports.is_empty() || !asks.source_ports.is_empty() || asks.reads_tcp_state();
         let asks_protocol = asks.protocol.is_some() || asks.fragment.is_some();
         if case.probe.header == Header::Hidden
             && (asks_ports || asks_protocol && case.probe.protocol.is_none())
@@ -190,7 +190,11 @@ fn terms(&Case { policy, probe, now, .. }: &Case, rule: &Rule) -> (Limit, IpNet)
 }
 
 /// What a packet hides could be anything.
-fn could_match(RuleConfig { rule, from, to, .. }: &RuleConfig, probe: &Probe) -> bool {
+fn could_match(
+    RuleConfig { rule, from, to, .. }: &RuleConfig,
+    probe: &Probe,
+    connection: Connection,
+) -> bool {
     let asks = &rule.matches;
     let addresses = from.as_ref().is_none_or(|from| holds(&from.sources, probe.source))
         && to.as_ref().is_none_or(|to| holds(to, probe.destination));
@@ -203,10 +207,13 @@ fn could_match(RuleConfig { rule, from, to, .. }: &RuleConfig, probe: &Probe) ->
             within(&asks.source_ports, source)
                 && within(&asks.ports, destination)
                 && asks.syn.is_none_or(|wanted| protocol == TCP && wanted == syn)
+                && asks.established.is_none_or(|wanted| {
+                    protocol == TCP && wanted == (!syn && connection != Connection::NONE)
+                })
         }
         Header::Hidden => [TCP, UDP].contains(&protocol),
         Header::NoPorts | Header::LaterFragment => {
-            asks.ports.is_empty() && asks.source_ports.is_empty() && asks.syn.is_none()
+            asks.ports.is_empty() && asks.source_ports.is_empty() && !asks.reads_tcp_state()
         }
     };
     addresses

@@ -99,6 +99,7 @@ fn rule(random: &mut Rng) -> String {
             key(random, 3, "ports", &ports),
             key(random, 6, "source_ports", &ports),
             key(random, 6, "syn", &["true", "false"]),
+            key(random, 5, "established", &["true", "false"]),
             key(random, 6, "fragment", &["true", "false"]),
             sometimes(random, 4, |random| list(random, "from", SOURCES)),
             sometimes(random, 5, |random| list(random, "to", DESTINATIONS)),
