@@ -53,6 +53,11 @@ impl Instance {
         self.pins().join("links")
     }
 
+    /// The folder of the TC program's links. Older releases take all in [`Self::links`] for XDP's.
+    pub fn hooks(&self) -> PathBuf {
+        self.pins().join("hooks")
+    }
+
     /// The folder of all that outlasts a reboot.
     pub fn state(&self) -> PathBuf {
         Path::new(STATE).join(&self.0)

@@ -59,6 +59,7 @@ pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
         floods: floods.collect(),
         fleet: daemon.fleet.status(),
         warnings: without_room
+            .chain(daemon.enforcer.attachments.warnings()?)
             .chain(inputs)
             .chain(daemon.enforcer.storage.warnings())
             .chain(ignored)

@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ratelimit_api::{control::SshGuard, paths::BPF_FS};
 use ratelimit_dataplane::{
     attach::Pins,
-    host::{self, Interfaces, Notifications, prerequisites},
+    host::{Interfaces, Notifications, prerequisites},
     kernel::LoadedLists,
 };
 use ratelimit_policy::{
@@ -183,6 +183,9 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LinesLeftOut) -> 
         signals;
     // What came while no daemon ran applies before any command. The task reports a failure.
     daemon.spool.drain(&mut daemon.enforcer).ok();
+    if let Some(moment) = daemon.enforcer.attachments.ready_at() {
+        sleep_until(moment.into()).await;
+    }
     let (handle, mut jobs) = Handle::new();
     let mut tasks = JoinSet::new();
     let responder = handle.clone();
@@ -204,7 +207,6 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LinesLeftOut) -> 
 
     let mut store_retry = interval(STORE_RETRY);
     store_retry.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut forwards = host::forwards(&daemon.enforcer.config().interfaces);
     let shutdown = loop {
         let next_switch = daemon.enforcer.attachments.next_switch();
         tokio::select! {
@@ -215,10 +217,10 @@ async fn serve(mut daemon: Daemon, signals: Signals, left_out: LinesLeftOut) -> 
             Some(ended) = tasks.join_next() => ended??,
             changed = interfaces.changed() => {
                 changed.context("cannot watch the interfaces")?;
-                follow_interfaces(&mut daemon, &mut forwards);
+                follow_interfaces(&mut daemon);
             }
             () = sleep_until(next_switch.unwrap_or_else(Instant::now).into()), if next_switch.is_some() => {
-                follow_interfaces(&mut daemon, &mut forwards);
+                follow_interfaces(&mut daemon);
             }
             _ = store_retry.tick(), if daemon.enforcer.storage.deferred().is_some() => {
                 store_deferred(&mut daemon);
@@ -251,12 +253,7 @@ fn store_deferred(Daemon { enforcer, spool, .. }: &mut Daemon) {
     spool.blank_stored(enforcer).ok();
 }
 
-/// At boot a card joins its bridge after the start, so the warning about that may be due only now.
-fn follow_interfaces(daemon: &mut Daemon, forwards: &mut bool) {
+fn follow_interfaces(daemon: &mut Daemon) {
     let Enforcer { attachments, filter, .. } = &mut daemon.enforcer;
     attachments.follow(filter).unwrap_or_else(|cause| error!("{cause:#}"));
-    if !*forwards && host::forwards(&daemon.enforcer.config().interfaces) {
-        *forwards = true;
-        summary::warn_of_forwarding(&daemon.enforcer.listing());
-    }
 }

@@ -1,10 +1,6 @@
 //! Logs a summary of a new configuration, and warns about likely mistakes.
 
-use ratelimit_dataplane::host;
-use ratelimit_policy::{
-    clock,
-    model::{ListedRule, Listing},
-};
+use ratelimit_policy::clock;
 use tracing::{info, warn};
 
 use crate::{logging, reports, state::Daemon};
@@ -31,22 +27,6 @@ pub fn log_config(daemon: &Daemon, notes: &[String]) {
     if !reports::restricts(daemon, &listing) {
         let set = daemon.launch.instance.command("set --rate 1000");
         warn!("no limit is set, so all traffic passes; set one like this: {set}");
-    }
-    if host::forwards(&daemon.enforcer.config().interfaces) {
-        warn_of_forwarding(&listing);
-    }
-}
-
-/// For a host that routes or bridges.
-pub fn warn_of_forwarding(listing: &Listing) {
-    let Some(default) = listing.rules.last() else { return };
-    let limits = |rule: &&ListedRule| rule.drops() && rule.matches == default.matches;
-    if let Some(ListedRule { name, .. }) = listing.rules.iter().find(limits) {
-        warn!(
-            "this host forwards packets, and rule {name} matches everything, also the replies to \
-             its containers, its bridged guests and the hosts behind it; to spare them, limit \
-             only the served ports, with rules that name them"
-        );
     }
 }
 

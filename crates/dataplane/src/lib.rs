@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod compile;
+pub mod hook;
 pub mod host;
 pub mod kernel;
 mod netlink;

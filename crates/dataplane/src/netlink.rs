@@ -1,10 +1,10 @@
-//! Dumps and change notifications over netlink.
+//! Dumps, requests and change notifications over netlink.
 
-use std::io;
+use std::{io, ops::ControlFlow};
 
 use netlink_packet_core::{
-    DoneBuffer, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
-    NetlinkMessage, NetlinkSerializable,
+    DoneBuffer, NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+    NetlinkBuffer, NetlinkMessage, NetlinkSerializable,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
@@ -24,7 +24,8 @@ where
     for _ in 0..ATTEMPTS {
         found = C::default();
         if visit_dump(NETLINK_ROUTE, request.clone().into(), |payload| {
-            found.extend(parse(payload))
+            found.extend(parse(payload));
+            ControlFlow::Continue(())
         })? {
             break;
         }
@@ -32,19 +33,15 @@ where
     Ok(found)
 }
 
-/// Calls `each` with the payload of each message of a dump. Returns `false` if the kernel's table
-/// changed meanwhile.
+/// Calls `each` with the payload of each message of a dump, until it breaks. Returns `false` if
+/// the kernel's table changed meanwhile.
 pub fn visit_dump(
     protocol: isize,
-    mut request: NetlinkMessage<impl NetlinkSerializable>,
-    mut each: impl FnMut(&[u8]),
+    request: NetlinkMessage<impl NetlinkSerializable>,
+    mut each: impl FnMut(&[u8]) -> ControlFlow<()>,
 ) -> io::Result<bool> {
-    request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
-    request.finalize();
-    let mut bytes = vec![0; request.buffer_len()];
-    request.serialize(&mut bytes);
     let socket = open(protocol)?;
-    socket.send(&bytes, 0)?;
+    send(&socket, request, NLM_F_DUMP)?;
 
     let mut consistent = true;
     loop {
@@ -55,18 +52,57 @@ pub fn visit_dump(
             consistent &= message.flags() & NLM_F_DUMP_INTR == 0;
             match message.message_type() {
                 // Both start with an error code. A dump that fails halfway reports that in NLMSG_DONE.
-                NLMSG_DONE | NLMSG_ERROR => {
-                    let end =
-                        DoneBuffer::new_checked(message.payload()).map_err(io::Error::other)?;
-                    return match end.code() {
-                        0.. => Ok(consistent),
-                        code => Err(io::Error::from_raw_os_error(-code)),
-                    };
-                }
-                _ => each(message.payload()),
+                NLMSG_DONE | NLMSG_ERROR => return outcome(message.payload()).map(|()| consistent),
+                _ if each(message.payload()).is_break() => return Ok(consistent),
+                _ => {}
             }
             rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
         }
+    }
+}
+
+/// Has the kernel add, replace or delete something.
+pub fn change(request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
+    Requests::open()?.ask(request, flags | NLM_F_ACK).map(drop)
+}
+
+/// For requests that have one answer each.
+pub struct Requests(Socket);
+
+impl Requests {
+    pub fn open() -> io::Result<Self> {
+        open(NETLINK_ROUTE).map(Self)
+    }
+
+    /// Returns the answer's payload.
+    pub fn ask(&self, request: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<u8>> {
+        send(&self.0, request.into(), flags)?;
+        let (datagram, _) = self.0.recv_from_full()?;
+        let message = NetlinkBuffer::new_checked(&datagram[..]).map_err(io::Error::other)?;
+        if message.message_type() == NLMSG_ERROR {
+            outcome(message.payload())?;
+        }
+        Ok(message.payload().to_vec())
+    }
+}
+
+fn send(
+    socket: &Socket,
+    mut request: NetlinkMessage<impl NetlinkSerializable>,
+    flags: u16,
+) -> io::Result<()> {
+    request.header.flags = NLM_F_REQUEST | flags;
+    request.finalize();
+    let mut bytes = vec![0; request.buffer_len()];
+    request.serialize(&mut bytes);
+    socket.send(&bytes, 0).map(drop)
+}
+
+/// For a payload that starts with an error code.
+fn outcome(payload: &[u8]) -> io::Result<()> {
+    match DoneBuffer::new_checked(payload).map_err(io::Error::other)?.code() {
+        0.. => Ok(()),
+        code => Err(io::Error::from_raw_os_error(-code)),
     }
 }
 

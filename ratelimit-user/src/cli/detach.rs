@@ -37,6 +37,8 @@ impl Detach {
         let detached = pins.detach(&self.interfaces)?;
         if lock.is_some() {
             pins.remove_if_unused()?;
+        } else {
+            pins.unhook_if_unused()?;
         }
         let interfaces = Interfaces::read()?;
         let mut others = self.interfaces.iter().filter(|name| !detached.contains(name));

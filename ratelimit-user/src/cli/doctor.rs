@@ -2,6 +2,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use ratelimit_dataplane::{
     attach::Pins,
+    hook,
     host::{Interface, Interfaces, doctor, prerequisites},
 };
 
@@ -11,7 +12,7 @@ use crate::render::Diagnosis;
 /// Check whether this host and its interfaces can run the filter, and say what to change
 ///
 /// Changes nothing. Exits with 1 if the filter cannot run; a warning means at most that it may
-/// run in generic mode.
+/// run in generic mode, or without its egress hook.
 #[derive(Args)]
 #[command(after_help = "Examples:
   sudo ratelimit doctor eth0")]
@@ -28,11 +29,15 @@ impl Doctor {
             Some(name) => vec![interfaces.require(name)?],
             None => interfaces.iter().filter(|it| !it.is_loopback()).collect(),
         };
-        let examine =
-            |it: &Interface| (it.name.clone(), doctor::examine(it, &interfaces, pins.holder(it)));
+        let examine = |it: &Interface| {
+            let mut findings = doctor::examine(it, &interfaces, pins.holder(it));
+            findings.push(hook::examine(it, &context.instance));
+            (it.name.clone(), findings)
+        };
         let diagnosis = Diagnosis {
             host: vec![
                 prerequisites::kernel(),
+                prerequisites::egress_program(),
                 prerequisites::preemption(),
                 prerequisites::capabilities(),
                 prerequisites::bpf_file_system(),

@@ -12,7 +12,7 @@ use ratelimit_policy::{
     model::HostFacts,
 };
 use sd_notify::NotifyState;
-use tokio::signal::unix::Signal;
+use tokio::{signal::unix::Signal, time::sleep_until};
 use tracing::{error, info};
 
 use crate::{
@@ -96,7 +96,7 @@ async fn load(
     .await?;
     let mut report = handle.with(move |daemon| switch(daemon, next, guard)).await?;
 
-    // The new policy is in force. These two steps fail only while the daemon is stopping.
+    // The new policy is in force. These steps fail only while the daemon is stopping.
     let kept = in_background(move || {
         loaded.keep_copies();
         Ok(loaded.reports)
@@ -111,6 +111,9 @@ async fn load(
         Ok(())
     });
     logged.await.ok();
+    if let Ok(Some(moment)) = handle.with(|it| Ok(it.enforcer.attachments.ready_at())).await {
+        sleep_until(moment.into()).await;
+    }
     Ok(report)
 }
 

@@ -15,13 +15,14 @@ use super::{
     Pins,
     slot::{Prepared, Slot, Surroundings},
 };
-use crate::{host::Interfaces, kernel::Filter};
+use crate::{hook::Hooks, host::Interfaces, kernel::Filter};
 
 pub struct Attachments {
     instance: Instance,
     pins: Pins,
     mode: Mode,
     slots: BTreeMap<String, Slot>,
+    hooks: Hooks,
 }
 
 /// A new set of interfaces that is ready to be committed. Dropping it changes nothing.
@@ -34,11 +35,12 @@ pub struct Plan {
 impl Attachments {
     pub fn new(instance: &Instance) -> Self {
         let (instance, pins) = (instance.clone(), Pins::of(instance));
-        Self { instance, pins, mode: Mode::default(), slots: BTreeMap::new() }
+        let hooks = Hooks::new(&instance);
+        Self { instance, pins, hooks, mode: Mode::default(), slots: BTreeMap::new() }
     }
 
     /// Prepares the interfaces of `config` that are new to this daemon.
-    pub fn plan(&self, config: &Config, filter: &mut Filter) -> Result<Plan> {
+    pub fn plan(&mut self, config: &Config, filter: &mut Filter) -> Result<Plan> {
         let interfaces = Interfaces::read()?;
         let mut pinned = self.pins.links()?;
         pinned.retain(|name, link| !self.slots.contains_key(name) && link.is_alive());
@@ -78,6 +80,7 @@ impl Attachments {
             };
             added.push((name.clone(), slot, prepared));
         }
+        self.hooks.prepare(&interfaces, &config.interfaces, filter);
         Ok(Plan { names: config.interfaces.clone(), mode: config.mode, added })
     }
 
@@ -163,7 +166,23 @@ impl Attachments {
         let around =
             Surroundings { interfaces: &interfaces, pins: &self.pins, mode: self.mode, changing };
         others.into_iter().for_each(|slot| slot.follow(&around, filter));
+        self.move_hooks(&interfaces);
         Ok(())
+    }
+
+    fn move_hooks(&mut self, interfaces: &Interfaces) {
+        let linked = self.slots.iter().filter(|(_, slot)| slot.is_linked());
+        self.hooks.follow(interfaces, &linked.map(|(name, _)| name.clone()).collect_vec());
+    }
+
+    /// From when on each request of the host is known for one, if that may be in the future.
+    pub fn ready_at(&self) -> Option<Instant> {
+        self.hooks.ready_at()
+    }
+
+    /// Where the egress hook is missing, and why.
+    pub fn warnings(&self) -> Result<Vec<String>> {
+        self.hooks.warnings(&Interfaces::read()?)
     }
 
     /// Takes the filter off `names`, or off all interfaces if there are none, until the next
@@ -179,6 +198,7 @@ impl Attachments {
                 detached.push(name.clone());
             }
         }
+        self.move_hooks(&Interfaces::read()?);
         Ok(detached)
     }
 

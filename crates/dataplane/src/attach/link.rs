@@ -85,13 +85,13 @@ impl Link {
 
     /// False once it was detached or its interface was deleted.
     pub fn is_alive(&self) -> bool {
-        sys::xdp_link_info(self.fd.as_fd()).is_ok_and(|(_, index)| index != 0)
+        sys::link_info(self.fd.as_fd()).is_ok_and(|(_, index)| index != 0)
     }
 
     /// The mode that this link has on `interface`, if it is on that one. Interface indexes repeat
     /// between network namespaces, so the program's id must match too.
     pub fn mode_on(&self, interface: &Interface) -> Option<XdpMode> {
-        let (program, index) = sys::xdp_link_info(self.fd.as_fd()).ok()?;
+        let (program, index) = sys::link_info(self.fd.as_fd()).ok()?;
         interface.mode.filter(|_| interface.index == index && interface.program == Some(program))
     }
 }

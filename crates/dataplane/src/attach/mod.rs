@@ -8,3 +8,4 @@ mod slot;
 
 pub use attachments::Attachments;
 pub use pins::Pins;
+pub(crate) use pins::unless_absent;

@@ -15,7 +15,10 @@ use ratelimit_api::{
 };
 
 use super::link::Link;
-use crate::host::{Interface, Interfaces, doctor::Holder};
+use crate::{
+    hook::Place,
+    host::{Interface, Interfaces, doctor::Holder},
+};
 
 pub struct Pins {
     instance: Instance,
@@ -68,9 +71,17 @@ impl Pins {
         Ok(detached)
     }
 
-    /// Frees the buckets, bans and counters, unless an interface still uses them.
-    pub fn remove_if_unused(&self) -> Result<()> {
+    /// Removes the egress hooks, unless the filter is still on an interface. Returns whether it did.
+    pub fn unhook_if_unused(&self) -> Result<bool> {
         if self.links()?.values().any(Link::is_alive) {
+            return Ok(false);
+        }
+        Place::of(&self.instance).remove_all_but(|_| false).map(|()| true)
+    }
+
+    /// Frees the hooks, flows, buckets, bans and counters, unless an interface still uses them.
+    pub fn remove_if_unused(&self) -> Result<()> {
+        if !self.unhook_if_unused()? {
             return Ok(());
         }
         let folder = self.instance.pins();
@@ -138,7 +149,7 @@ impl Pins {
     }
 }
 
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),

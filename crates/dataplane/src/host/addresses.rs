@@ -1,6 +1,6 @@
-//! The host's addresses, gateways, tunnel peers and IP settings.
+//! The host's addresses, gateways and tunnel peers.
 
-use std::{collections::BTreeSet, fs, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::{Context, Result};
 use netlink_packet_core::Parseable;
@@ -58,16 +58,4 @@ fn next_hops(attributes: &[RouteAttribute]) -> Vec<IpAddr> {
 
 fn tunnel_peers() -> Result<BTreeSet<IpAddr>> {
     Ok(Interfaces::read()?.iter().filter_map(|it| Some(it.tunnel?.remote)).collect())
-}
-
-/// Whether a filter on the interfaces `names` also sees packets for others: because the host
-/// routes, as it does for containers, or because one of them is a port of a bridge.
-pub fn forwards(names: &[String]) -> bool {
-    let routes = ["/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv6/conf/all/forwarding"]
-        .iter()
-        .any(|path| fs::read_to_string(path).is_ok_and(|value| value.trim() != "0"));
-    let bridges = |all: Interfaces| {
-        names.iter().filter_map(|name| all.find(name)).any(|it| all.is_bridged(it))
-    };
-    routes || Interfaces::read().is_ok_and(bridges)
 }

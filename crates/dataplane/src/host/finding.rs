@@ -16,7 +16,7 @@ pub struct Finding {
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Ok,
-    /// The filter runs, but perhaps only in generic mode.
+    /// The filter runs, but perhaps only in generic mode or without its egress hook.
     Warning,
     /// The filter cannot run.
     Problem,

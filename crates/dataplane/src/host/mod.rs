@@ -9,12 +9,14 @@ mod interface;
 mod pppoe;
 pub mod prerequisites;
 mod release;
+mod routes;
 mod stacking;
 mod tunnel;
 
-pub use addresses::{facts, forwards};
+pub use addresses::facts;
 pub use finding::{Finding, Severity};
 pub use interface::{Interface, Interfaces};
+pub(crate) use routes::Routes;
 pub use stacking::Overlap;
 
 pub use crate::{netlink::Notifications, readiness::Readiness};

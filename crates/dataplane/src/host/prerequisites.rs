@@ -42,6 +42,21 @@ pub fn kernel() -> Finding {
     }
 }
 
+pub fn egress_program() -> Finding {
+    const CHECK: &str = "TC program";
+    if capabilities().severity != Severity::Ok {
+        return Finding::ok(CHECK, "not tried, for lack of privileges");
+    }
+    match Filter::try_loading_egress() {
+        Ok(()) => Finding::ok(CHECK, "loads"),
+        Err(error) => Finding::warning(
+            CHECK,
+            format!("does not load, so replies to the host are limited: {}", first_line(&error)),
+            "boot a kernel with CONFIG_NET_CLS_BPF and CONFIG_NET_SCH_INGRESS",
+        ),
+    }
+}
+
 /// Names the kernel's version as the likely cause, if `error` is its refusal of a map or program.
 pub fn blame_old_kernel(error: anyhow::Error) -> anyhow::Error {
     too_old(&Release::running(), &error).map_or(error, |finding| anyhow!(finding.sentence()))

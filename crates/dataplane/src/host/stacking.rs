@@ -9,8 +9,6 @@ use super::{Interface, Interfaces, tunnel::Tunnel};
 
 /// The kinds of device that receive a share of one parent's frames.
 const ON_A_PARENT: [&str; 5] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap"];
-/// The kinds of device that pass their members' frames on to other hosts.
-const BRIDGES: [&str; 2] = ["bridge", "openvswitch"];
 /// The kernel's own limit on stacking. Tunnels can even be bound to each other in a circle.
 const DEEPEST: usize = 8;
 
@@ -67,10 +65,14 @@ impl Interfaces {
         uppers.chain([interface]).collect()
     }
 
-    /// Whether a filter on `interface` also sees the traffic of bridged guests and hosts.
-    pub fn is_bridged(&self, interface: &Interface) -> bool {
-        let mut uppers = self.above(interface).flat_map(|upper| self.stack_on(upper));
-        uppers.any(|upper| upper.is_a(&BRIDGES) || upper.is_a(&["macvtap", "ipvtap"]))
+    /// The indexes of the interfaces `names`, and of all that get packets through them.
+    pub fn filtered_by(&self, names: &[String]) -> BTreeSet<u32> {
+        let is_filtered = |it: &&Interface| {
+            // A host can have thousands of veths, and nothing is below one.
+            names.iter().any(|name| it.is_called(name))
+                || !it.is_a(&["veth"]) && !self.overlap(it, names).protected.is_empty()
+        };
+        self.iter().filter(is_filtered).map(|it| it.index).collect()
     }
 
     fn below<'a>(&'a self, interface: &Interface) -> Vec<&'a Interface> {

@@ -17,7 +17,7 @@ use super::{
     counters::{Counter, Counters},
     events::{Events, Floods},
     explain::{self, AddressView},
-    flows::Egress,
+    flows::{self, Egress},
     maps::{self, Maps},
     migrate,
     pins::MapPins,
@@ -81,8 +81,17 @@ impl Filter {
 
     /// Loads the real program with small maps, and unloads it again.
     pub fn try_loading() -> Result<()> {
+        Program::load(Self::small()?).map(drop)
+    }
+
+    /// The same for the TC program.
+    pub fn try_loading_egress() -> Result<()> {
+        flows::classifier(&mut Self::small()?).map(drop)
+    }
+
+    fn small() -> Result<Ebpf> {
         let sizes = Sizes { sources: 1024, machine: Machine::this()?, simulated: false };
-        Program::load(maps::instantiate(sizes, None, None, Framing::Ethernet)?).map(drop)
+        maps::instantiate(sizes, None, None, Framing::Ethernet)
     }
 
     /// Call once every link runs a program of this filter: from here on its maps are the ones

@@ -34,13 +34,19 @@ impl Egress {
     /// Names the interfaces whose packets have come through the filter: the protected ones and those
     /// above them. What the host forwards from there is no request of its own.
     pub fn set_protected(&self, indexes: &BTreeSet<u32>) -> Result<()> {
-        let (map, mut before) = (&self.maps.protected, BTreeSet::new());
-        map.scan(|index, _| {
-            before.insert(*index);
-            Ok(())
-        })?;
+        let (map, before) = (&self.maps.protected, self.protected()?);
         before.difference(indexes).try_for_each(|index| map.remove(index).map(drop))?;
         indexes.difference(&before).try_for_each(|index| map.replace(index, &0))
+    }
+
+    /// What was last set, also by an earlier daemon.
+    pub fn protected(&self) -> Result<BTreeSet<u32>> {
+        let mut indexes = BTreeSet::new();
+        self.maps.protected.scan(|index, _| {
+            indexes.insert(*index);
+            Ok(())
+        })?;
+        Ok(indexes)
     }
 
     /// The tables, as of now.

@@ -102,8 +102,8 @@ pub fn detach_link(link: BorrowedFd) -> io::Result<()> {
     unsafe { bpf(bpf_cmd::BPF_LINK_DETACH, fill) }.0.map(drop)
 }
 
-/// The id of an XDP link's program and the index of its interface, which is 0 once it has none.
-pub fn xdp_link_info(link: BorrowedFd) -> io::Result<(u32, u32)> {
+/// The id of an XDP or tcx link's program, and the index of its interface: 0 once it has none.
+pub fn link_info(link: BorrowedFd) -> io::Result<(u32, u32)> {
     // SAFETY: the structure holds only integers.
     let mut info: bpf_link_info = unsafe { std::mem::zeroed() };
     let fill = |attr: &mut bpf_attr| {
@@ -112,7 +112,7 @@ pub fn xdp_link_info(link: BorrowedFd) -> io::Result<(u32, u32)> {
     };
     // SAFETY: the kernel writes to `info` within the given size.
     unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, fill) }.0?;
-    // SAFETY: every variant is made of integers.
+    // SAFETY: every variant is made of integers. Those of XDP and tcx start alike.
     Ok((info.prog_id, unsafe { info.__bindgen_anon_1.xdp.ifindex }))
 }
 
