@@ -22,6 +22,7 @@ mod lab_tests;
 mod outcome;
 mod parallel;
 pub mod shapes;
+pub mod sockets;
 mod testbed;
 
 pub use background::meanwhile;

@@ -10,6 +10,7 @@ mod realtime;
 mod setup;
 mod stacking;
 mod tunnels;
+mod wireguard;
 
 const LIMIT: &str = "--rate 1/hour --burst 5";
 const SOURCES: [&str; 2] = ["203.0.113.7", "2001:db8::7"];

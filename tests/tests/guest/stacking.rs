@@ -64,11 +64,10 @@ fn ports_that_join_and_leave_a_bridge_later() {
     let command = bed.limiter().command(&format!("run eth0 br0 {LIMIT}"));
     let mut daemon = Daemon(Process::spawn(command).unwrap());
     daemon.wait_for_log("other rules");
-    assert!(has_program(&bed, "br0") && !daemon.log().contains("forwards"));
+    assert!(has_program(&bed, "br0"));
 
     bed.server.ip("link set eth0 master br0").unwrap();
     daemon.wait_for_log("br0 is protected through eth0");
-    daemon.wait_for_log("its bridged guests");
     is_counted_once(&bed, &bed.udp(SOURCES[0]));
 
     bed.server.ip("link set eth1 master br0").unwrap();

@@ -1,9 +1,10 @@
-//! Which packets count as replies to the host, judged against its real sockets.
+//! Which packets count as replies to the host, judged by what its real sockets have sent.
 
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::time::Duration;
 
 use ratelimit_tests::{Family, Packet, TcpFlags, Testbed};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 const TRIES: usize = 8;
 const HIGH_PORT: u16 = 45_000;
@@ -12,6 +13,7 @@ const HIGH_PORT: u16 = 45_000;
 struct Connections {
     tcp: (TcpStream, TcpStream),
     udp: UdpSocket,
+    _resolver: UdpSocket,
 }
 
 impl Connections {
@@ -20,8 +22,10 @@ impl Connections {
         let listener = bed.client.run(|| Ok(TcpListener::bind((ends.client, 0))?)).unwrap();
         let own = bed.server.run(|| Ok(TcpStream::connect(listener.local_addr()?)?)).unwrap();
         let udp = bed.server.run(|| Ok(UdpSocket::bind((ends.server, 0))?)).unwrap();
+        let resolver = bed.client.run(|| Ok(UdpSocket::bind((ends.client, 53))?)).unwrap();
         udp.connect((ends.client, 53)).unwrap();
-        Self { tcp: (own, listener.accept().unwrap().0), udp }
+        udp.send(b"?").unwrap();
+        Self { tcp: (own, listener.accept().unwrap().0), udp, _resolver: resolver }
     }
 
     fn replies(&self) -> [Packet; 2] {
@@ -134,10 +138,11 @@ fn a_packet_that_only_resembles_a_reply_is_not_spared() {
         ] {
             assert_eq!(bed.passes(&forged, TRIES), 0, "{forged:?}");
         }
-        let [_, reply] = connections.replies();
-        assert_eq!(bed.passes(&reply, TRIES), TRIES);
+        let replies = connections.replies();
+        replies.iter().for_each(|reply| assert_eq!(bed.passes(reply, TRIES), TRIES, "{reply:?}"));
+        SockRef::from(&connections.tcp.0).set_linger(Some(Duration::ZERO)).unwrap();
         drop(connections);
-        ratelimit_tests::eventually("the socket to close", || bed.passes(&reply, TRIES) == 0);
+        ratelimit_tests::eventually("the reset", || bed.passes(&replies[0], TRIES) == 0);
     }
 }
 
@@ -172,7 +177,7 @@ fn a_connection_to_a_listener_is_not_spared_on_any_port() {
 #[test]
 fn a_udp_servers_socket_for_one_client_is_not_spared() {
     let bed = Testbed::new();
-    let _daemon = bed.start("--rate 1/hour");
+    let mut servers = Vec::new();
     for family in Family::BOTH {
         for (port, share) in [
             (HIGH_PORT + 1, Socket::set_reuse_address as fn(&Socket, bool) -> _),
@@ -187,13 +192,19 @@ fn a_udp_servers_socket_for_one_client_is_not_spared() {
             };
             let sockets = [(); 2].map(|()| bed.server.run(bind).unwrap());
             sockets[1].connect(&client.into()).unwrap();
-            exhaust(&bed, family);
-            assert_eq!(bed.passes(&datagram(client, server), TRIES), 0, "{server}");
+            servers.push((sockets, datagram(client, server)));
         }
+    }
+    let _daemon = bed.start("--rate 1/hour --burst 2");
+    let _clients = Family::BOTH
+        .map(|family| bed.client.run(|| Ok(UdpSocket::bind(ends(&bed, family, 0).0)?)).unwrap());
+    Family::BOTH.into_iter().for_each(|family| exhaust(&bed, family));
+    for (sockets, packet) in servers {
+        sockets[1].send(b"!").unwrap();
+        assert_eq!(bed.passes(&packet, TRIES), 0, "{packet:?}");
     }
 }
 
-/// Forged segments are dropped without a socket lookup, which must not catch a real one.
 #[test]
 fn replies_get_through_a_flood_of_segments_whenever_their_connection_was_opened() {
     for opened in ["before the start", "while detached", "while turned off", "since"] {
@@ -205,7 +216,7 @@ fn replies_get_through_a_flood_of_segments_whenever_their_connection_was_opened(
         let policy = "default = { rate = '1/hour', burst = 4 }";
         let _daemon = bed.start_with_config(policy);
         // The daemon's first survey of the sockets must not be what finds the later ones.
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        std::thread::sleep(Duration::from_millis(500));
         if opened == "while detached" {
             bed.ok("detach eth0");
         } else if opened == "while turned off" {
@@ -220,14 +231,15 @@ fn replies_get_through_a_flood_of_segments_whenever_their_connection_was_opened(
             exhaust(&bed, family);
             let (client, unused) = ends(&bed, family, HIGH_PORT);
             assert_eq!(bed.passes(&segment(client, unused, TcpFlags::Ack), TRIES), 0, "{opened}");
-            let [reply, _] = connections.replies();
-            assert_eq!(bed.passes(&reply, TRIES), TRIES, "{opened}: {reply:?}");
+            for reply in connections.replies() {
+                assert_eq!(bed.passes(&reply, TRIES), TRIES, "{opened}: {reply:?}");
+            }
         }
     }
 }
 
 #[test]
-fn a_flooded_udp_server_is_limited_and_its_port_is_free_again_when_it_connects() {
+fn a_flooded_udp_server_is_limited_and_its_port_is_free_again_when_it_asks() {
     let bed = Testbed::new();
     let _daemon = bed.start("--rate 1/hour");
     for family in Family::BOTH {
@@ -236,7 +248,9 @@ fn a_flooded_udp_server_is_limited_and_its_port_is_free_again_when_it_connects()
         exhaust(&bed, family);
         let packet = datagram(client, server);
         assert_eq!(bed.passes(&packet, 2000), 0);
-        socket.connect(client).unwrap();
-        ratelimit_tests::eventually("the tick to end", || bed.passes(&packet, TRIES) == TRIES);
+        let upstream = SocketAddr::new(client.ip(), 54);
+        socket.send_to(b"?", upstream).unwrap();
+        assert_eq!(bed.passes(&datagram(upstream, server), TRIES), TRIES);
+        assert_eq!(bed.passes(&packet, TRIES), 0);
     }
 }

@@ -23,6 +23,7 @@ const KERNEL_DEPENDENT: &[&str] = &[
     "commands::cpus::",
     "commands::lifecycle::detach_works_without_a_daemon",
     "commands::lifecycle::the_filter_outlives_its_daemon",
+    "hook::",
     "own_connections::",
     "urgent_packets::",
 ];

@@ -24,7 +24,8 @@ pub const USUAL_CPUS: &str = "2";
 const CONSOLE_MODULES: &str = "virtio_pci virtio_console";
 /// The cards are numbered in the order of their drivers here.
 const NETWORK_MODULES: &str = "virtio_net vmxnet3 igb e1000e \
-    veth tun dummy 8021q tcp_diag wireguard bonding bridge macvlan ip_gre ipip sit ip6_gre";
+    veth tun dummy 8021q tcp_diag udp_diag wireguard bonding bridge macvlan ip_gre ipip sit ip6_gre \
+    sch_ingress cls_bpf cls_u32";
 
 const MACHINE: &str = "-m 2G -nodefaults -display none -no-reboot \
     -device virtio-serial-pci -serial file:console \
@@ -77,7 +78,7 @@ impl<'a> Guest<'a> {
             files.program(&folder.join("bin/busybox"), "busybox")?;
         } else {
             modules.extend(NETWORK_MODULES.split_whitespace());
-            for tool in ["busybox", "ip", "ethtool"] {
+            for tool in ["busybox", "ip", "tc", "ethtool", "wg"] {
                 files.program(tool.as_ref(), tool)?;
             }
         }

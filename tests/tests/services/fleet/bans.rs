@@ -55,6 +55,7 @@ fn a_fleet_ban_spares_a_hosts_own_connections() {
     let near = b.bed.server.run(|| Ok(UdpSocket::bind("0.0.0.0:0")?)).unwrap();
     near.connect((peer, 5353)).unwrap();
     near.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    near.send(b"request").unwrap();
     far.send_to(b"reply", near.local_addr().unwrap()).unwrap();
     assert_eq!(near.recv(&mut [0; 8]).unwrap(), 5);
 }

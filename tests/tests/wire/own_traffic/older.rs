@@ -1,0 +1,94 @@
+//! Flows that began before the filter.
+
+use std::{thread, time::Duration};
+
+use ratelimit_tests::{
+    Family, Testbed, repeat_during,
+    sockets::{Connection, ask, tell, udp},
+};
+
+use super::container::{Container, Network};
+use super::{STRICT, TRIES, gets_every_reply, is_limited};
+
+#[test]
+fn a_download_that_is_running_loses_no_packet_at_the_start_or_at_a_reload() {
+    let bed = Testbed::new();
+    let open = || Connection::open(&bed.server, &bed.client, bed.wire.addresses(Family::V4).client);
+    let (connection, mut daemon) = (open(), None);
+    thread::scope(|scope| {
+        // A daemon ends with the thread that starts it, so the download is what moves aside.
+        let (going_on, ended) = std::sync::mpsc::channel::<()>();
+        let connection = &connection;
+        scope.spawn(move || {
+            while ended.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty) {
+                connection.download(1);
+            }
+        });
+        daemon = Some(bed.start(STRICT));
+        drop(going_on);
+    });
+    bed.ok("detach");
+    let connection = open();
+    repeat_during(|| connection.download(1), || drop(bed.ok("reload")));
+    let counted = bed.counters();
+    assert!(counted.dropped == 0 && counted.passed > 0, "{counted:?}");
+}
+
+#[test]
+fn conntrack_knows_those_of_containers_and_of_unconnected_sockets() {
+    for network in [Network::Nat, Network::Routed] {
+        let (bed, container) = Container::behind(network);
+        let flows = Family::BOTH.map(|family| {
+            let ends = bed.wire.addresses(family);
+            let peer = udp(&bed.client, ends.client, 53);
+            let sockets =
+                [(&container.host, container.address(family)), (&bed.server, ends.server)];
+            let sockets = sockets.map(|(host, address)| udp(host, address, 0));
+            let sockets = sockets.map(|socket| (ask(&socket, &peer, 1), socket));
+            (Connection::open(&container.host, &bed.client, ends.client), peer, sockets)
+        });
+        let _daemon = bed.start(STRICT);
+        for (connection, peer, sockets) in &flows {
+            for (address, socket) in sockets {
+                (0..TRIES).for_each(|_| tell(peer, *address, socket, 1));
+            }
+            connection.download(5);
+        }
+        assert_eq!(bed.counters().dropped, 0, "{network:?}");
+    }
+}
+
+#[test]
+fn a_udp_server_that_is_answering_at_the_start_frees_no_client_and_can_ask_afterwards() {
+    let bed = Testbed::new();
+    let ends = bed.wire.addresses(Family::V4);
+    let (server, client) =
+        (udp(&bed.server, ends.server, 45_000), udp(&bed.client, ends.client, 53));
+    let address = ask(&client, &server, 1);
+    let _daemon = bed.start(STRICT);
+    // Whatever it sends first after the start is a request.
+    gets_every_reply(&server, &udp(&bed.client, ends.client, 54));
+
+    bed.ok("detach");
+    let answer = || {
+        tell(&server, address, &client, 1);
+        thread::sleep(Duration::from_millis(1));
+    };
+    repeat_during(answer, || drop(bed.ok("reload")));
+    is_limited(&bed, address, server.local_addr().unwrap());
+    gets_every_reply(&server, &udp(&bed.client, ends.client, 55));
+}
+
+#[test]
+fn a_clients_older_connection_is_established() {
+    let bed = Testbed::new();
+    let open =
+        |family| Connection::open(&bed.client, &bed.server, bed.wire.addresses(family).server);
+    let older = Family::BOTH.map(open);
+    let _daemon = bed.start_with_config(
+        "default = { rate = '1/hour', burst = 2 }
+         [[rule]]\nname = 'open'\nprotocol = 'tcp'\nestablished = true\nrate = 10_000_000",
+    );
+    older.into_iter().chain(Family::BOTH.map(open)).for_each(|connection| connection.upload(5));
+    assert_eq!(bed.counters().dropped, 0);
+}
