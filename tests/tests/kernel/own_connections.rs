@@ -239,7 +239,7 @@ fn replies_get_through_a_flood_of_segments_whenever_their_connection_was_opened(
 }
 
 #[test]
-fn a_flooded_udp_server_is_limited_and_its_port_is_free_again_when_it_asks() {
+fn a_flooded_udp_server_is_limited_and_can_still_ask() {
     let bed = Testbed::new();
     let _daemon = bed.start("--rate 1/hour");
     for family in Family::BOTH {
@@ -248,7 +248,8 @@ fn a_flooded_udp_server_is_limited_and_its_port_is_free_again_when_it_asks() {
         exhaust(&bed, family);
         let packet = datagram(client, server);
         assert_eq!(bed.passes(&packet, 2000), 0);
-        let upstream = SocketAddr::new(client.ip(), 54);
+        let upstream = if family == Family::V4 { "203.0.113.9:53" } else { "[2001:db8::9]:53" };
+        let upstream: SocketAddr = upstream.parse().unwrap();
         socket.send_to(b"?", upstream).unwrap();
         assert_eq!(bed.passes(&datagram(upstream, server), TRIES), TRIES);
         assert_eq!(bed.passes(&packet, TRIES), 0);

@@ -58,6 +58,16 @@ impl Table {
     pub(super) fn line(self, lines: &impl Lines, hash: u64) -> Option<&FlowLine> {
         lines.line(self.first + position(hash, self.lines))
     }
+
+    pub(super) fn remove_all(self, lines: &impl Lines, kind: Kind) {
+        let lines = (self.first..self.first + self.lines).filter_map(|index| lines.line(index));
+        for word in lines.flat_map(|line| &line.0) {
+            let seen = word.get();
+            if Entry(seen).kind() == kind {
+                word.replace(seen, 0);
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

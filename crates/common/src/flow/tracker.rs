@@ -231,6 +231,11 @@ impl<L: Lines> Tracker<'_, L> {
         self.find(table, hash).filter(|it| !it.exists()).map(|it| it.set(kind, self.now));
     }
 
+    /// Forgets the host's own UDP flows and pings.
+    pub fn forget_datagrams(&self) {
+        Table::OWN.remove_all(&self.lines, Kind::DATAGRAMS);
+    }
+
     #[inline(always)]
     fn open(&self, id: FlowId, kind: Kind) {
         if let Some(found) = self.find(Table::OWN, id.hash()) {

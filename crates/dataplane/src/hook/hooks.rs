@@ -96,15 +96,20 @@ impl Hooks {
         // Only where the filter is new have clients left no marks. At other times this would take
         // the host's requests for answers, such as the first of a tunnel that has just come up.
         let known = egress.protected()?;
-        let is_new = |name| interfaces.find(name).is_some_and(|it| !known.contains(&it.index));
-        let is_filter_new = names.iter().map(String::as_str).any(is_new);
+        let mut linked = names.iter().filter_map(|name| interfaces.find(name));
+        let is_filter_new = linked.any(|it| !known.contains(&it.index));
         if is_filter_new {
             let survey = Survey::new(egress, interfaces, protected.clone())?;
             let (ports, flows) = (served_ports.unwrap_or_else(|| survey.glance()), egress.flows()?);
             ports.iter().for_each(|&port| flows.assume_answers(port, LATE_ANSWERS));
             self.ready_at = (!ports.is_empty()).then(|| Instant::now() + LATE_ANSWERS);
+            // With a hook and no filter, each answer to a client has looked like a request.
+            if !ports.is_empty() && protected.difference(&known).any(|it| hooked.contains(it)) {
+                flows.forget_datagrams();
+                survey.glance();
+            }
         }
-        egress.set_protected(&protected)?;
+        let stored = egress.set_protected(&protected);
 
         let mut added = Vec::new();
         for interface @ Interface { name, index, .. } in wanted {
@@ -128,7 +133,7 @@ impl Hooks {
         if is_filter_new || !added.is_empty() {
             self.seeder.start(Survey::new(egress, interfaces, protected)?);
         }
-        removed
+        removed.and(stored)
     }
 
     /// Until then, a datagram from a port that may have clients opens no flow.

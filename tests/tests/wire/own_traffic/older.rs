@@ -3,7 +3,7 @@
 use std::{thread, time::Duration};
 
 use ratelimit_tests::{
-    Family, Testbed, repeat_during,
+    Family, Testbed, ip, repeat_during,
     sockets::{Connection, ask, tell, udp},
 };
 
@@ -65,9 +65,13 @@ fn a_udp_server_that_is_answering_at_the_start_frees_no_client_and_can_ask_after
     let (server, client) =
         (udp(&bed.server, ends.server, 45_000), udp(&bed.client, ends.client, 53));
     let address = ask(&client, &server, 1);
+    let upstream = |address| {
+        bed.client.ip(&format!("address add {address} dev lo")).unwrap();
+        udp(&bed.client, ip(address), 53)
+    };
     let _daemon = bed.start(STRICT);
     // Whatever it sends first after the start is a request.
-    gets_every_reply(&server, &udp(&bed.client, ends.client, 54));
+    gets_every_reply(&server, &upstream("203.0.113.8"));
 
     bed.ok("detach");
     let answer = || {
@@ -76,7 +80,24 @@ fn a_udp_server_that_is_answering_at_the_start_frees_no_client_and_can_ask_after
     };
     repeat_during(answer, || drop(bed.ok("reload")));
     is_limited(&bed, address, server.local_addr().unwrap());
-    gets_every_reply(&server, &udp(&bed.client, ends.client, 55));
+    gets_every_reply(&server, &upstream("203.0.113.9"));
+}
+
+#[test]
+fn a_client_that_came_while_its_interface_had_only_the_hook_is_limited_later() {
+    let bed = Testbed::new();
+    let (_other, ends) = (bed.add_wire(1), bed.wire.addresses(Family::V4));
+    let _daemon = bed.start(&format!("eth1 {STRICT}"));
+    bed.ok("detach eth0");
+    let (server, client) =
+        (udp(&bed.server, ends.server, 45_000), udp(&bed.client, ends.client, 53));
+    let address = ask(&client, &server, 1);
+    let own = udp(&bed.server, ends.server, 0);
+    own.connect(address).unwrap();
+    let own_address = ask(&own, &client, 1);
+    bed.ok("reload");
+    is_limited(&bed, address, server.local_addr().unwrap());
+    (0..TRIES).for_each(|_| tell(&client, own_address, &own, 1));
 }
 
 #[test]
