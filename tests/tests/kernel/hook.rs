@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 
 use ratelimit_tests::{
-    Daemon, Family, Packet, Signal, Testbed, eventually, output_of, repeat_during, sockets,
+    Daemon, Family, Packet, Signal, Testbed, Verdict, eventually, output_of, repeat_during, sockets,
 };
 
 const STRICT: &str = "--rate 1/hour --burst 1";
@@ -49,7 +49,10 @@ fn it_outlasts_a_crash_and_is_adopted_with_its_flows_and_no_gap() {
     repeat_during(ask, || assert!(bed.start(STRICT).end(Signal::SIGUSR2).success()));
     let mut daemon = bed.start(STRICT);
     assert!(!daemon.log().contains("watching"), "it attached anew");
-    replies.iter().for_each(|reply| assert_eq!(bed.passes(reply, 3), 3, "{reply:?}"));
+    // Twice each, since the limit lets one packet through.
+    let frames: Vec<_> =
+        replies.iter().flat_map(|it| [it, it]).map(|it| it.frame().unwrap()).collect();
+    assert!(bed.verdicts(&frames).iter().all(|&verdict| verdict == Verdict::Pass));
     assert!(tc(&bed, "filter show dev eth0 egress").matches("ratelimit:").count() <= 1);
 
     daemon.stop();

@@ -10,6 +10,7 @@ fails() { ! "$@"; }
 daemon() { systemctl show ratelimit --property MainPID --value; }
 attached() { [[ $(ip link show eth0) == *prog/xdp* ]]; }
 native() { [[ $(ratelimit status) == *"native mode"* ]]; }
+hooked() { [[ $(tc filter show dev eth0 egress) == *ratelimit:default* ]]; }
 dropped() { ratelimit stats --json | jq .dropped.packets; }
 received() { nstat -asz IcmpInEchos | awk '/Icmp/ { print $2 }'; }
 eventually() {
@@ -21,6 +22,7 @@ drops=0
 drops_go_on() { (($(dropped) > drops + 200)); }
 holds() {
     ratelimit status >/dev/null
+    hooked
     # The counters are those of the same filter, and the flood still runs.
     (($(dropped) >= drops))
     drops=$(dropped)
@@ -30,7 +32,7 @@ holds() {
 }
 replaced() { [[ $(daemon) != "$1" ]] && systemctl is-active --quiet ratelimit; }
 flood_arrives() { (($(received) > $1 + 200)); }
-unfiltered() { fails attached && eventually flood_arrives "$(received)"; }
+unfiltered() { fails attached && fails hooked && eventually flood_arrives "$(received)"; }
 
 step "boot: attached before the network is configured, with three capabilities"
 grep -q prog/xdp /run/eth0-at-boot
@@ -45,6 +47,7 @@ ip -n flooder link set eth1 up
 ip address add 192.0.2.1/24 dev eth0
 ip link set eth0 up
 eventually native
+[[ $(journalctl -u ratelimit) != *"cannot read"* ]]
 ip netns exec flooder ping -q -i 0.002 -c 300000 192.0.2.1 >/dev/null &
 flood=$!
 holds
