@@ -9,6 +9,7 @@ mod packets;
 mod repeating;
 mod replay;
 mod report;
+mod sending;
 mod server;
 mod usage;
 
@@ -35,6 +36,7 @@ fn main() -> Result<()> {
     for part in parts {
         let (name, report) = match part {
             Part::Packets => ("packets", packets::run(&options)?),
+            Part::Sending => ("sending", sending::run(&options)?),
             Part::Commands => ("commands", commands::run(&options)?),
             Part::Replay => ("replay", replay::run(&options)?),
             Part::Dns => ("dns", dns::run(&options)?),

@@ -37,6 +37,8 @@ pub struct Options {
 pub enum Part {
     /// Nanoseconds a packet, beside a baseline limiter
     Packets,
+    /// What the TC program adds to a sent packet, and to bulk TCP
+    Sending,
     /// Time and memory of the daemon and its commands
     Commands,
     /// Speed and memory of `replay` and `suggest`

@@ -30,23 +30,26 @@ const fn to(weight: usize, tcp: Option<TcpFlags>, ports: RangeInclusive<u16>) ->
     Share { weight, tcp, source_ports: 1024..=65535, ports }
 }
 
+/// Each client has one established connection.
+const fn connected(weight: usize, port: u16) -> Share {
+    Share { weight, tcp: Some(Ack), source_ports: 40_000..=40_000, ports: port..=port }
+}
+
 macro_rules! shipped {
     ($name:literal) => {
         include_str!(concat!("../../../examples/", $name))
     };
 }
 
-static EXAMPLES: [Example; 6] = [
+static WEB: [Share; 3] = [connected(56, 443), to(4, Some(Syn), 443..=443), connected(4, 80)];
+
+static EXAMPLES: [Example; 7] = [
     Example {
         name: "game-server",
         config: shipped!("game-server.toml"),
         rate: 600,
         clients: 4000,
-        services: &[
-            to(58, None, 27015..=27020),
-            to(5, Some(Ack), 27015..=27020),
-            to(1, Some(Ack), 22..=22),
-        ],
+        services: &[to(58, None, 27015..=27020), connected(5, 27015), connected(1, 22)],
         flood: (New, &to(64, None, 27015..=27015)),
     },
     Example {
@@ -54,7 +57,7 @@ static EXAMPLES: [Example; 6] = [
         config: shipped!("game-server-docker.toml"),
         rate: 600,
         clients: 4000,
-        services: &[to(60, None, 30015..=30015), to(4, Some(Ack), 22..=22)],
+        services: &[to(60, None, 30015..=30015), connected(4, 22)],
         flood: (Known(500), &to(64, None, 30015..=30015)),
     },
     Example {
@@ -62,7 +65,7 @@ static EXAMPLES: [Example; 6] = [
         config: shipped!("dns-server.toml"),
         rate: 200,
         clients: 30_000,
-        services: &[to(58, None, 53..=53), to(1, Some(Syn), 53..=53), to(5, Some(Ack), 53..=53)],
+        services: &[to(58, None, 53..=53), to(1, Some(Syn), 53..=53), connected(5, 53)],
         flood: (New, &to(64, None, 53..=53)),
     },
     Example {
@@ -79,9 +82,10 @@ static EXAMPLES: [Example; 6] = [
         rate: 100,
         clients: 30_000,
         services: &[
-            Share { weight: 60, tcp: Some(Ack), source_ports: HIGH_PORTS, ports: 443..=443 },
+            connected(60, 443),
             Share { weight: 3, tcp: Some(Syn), source_ports: HIGH_PORTS, ports: 443..=443 },
-            Share { weight: 1, tcp: None, source_ports: 53..=53, ports: HIGH_PORTS },
+            // Replies to the host.
+            Share { weight: 1, tcp: None, source_ports: 53..=53, ports: 40_053..=40_053 },
         ],
         flood: (
             Known(10_000),
@@ -93,12 +97,16 @@ static EXAMPLES: [Example; 6] = [
         config: shipped!("web-behind-cdn.toml"),
         rate: 200,
         clients: 3000,
-        services: &[
-            to(56, Some(Ack), 443..=443),
-            to(4, Some(Syn), 443..=443),
-            to(4, Some(Ack), 80..=80),
-        ],
+        services: &WEB,
         flood: (New, &to(64, Some(Syn), 443..=443)),
+    },
+    Example {
+        name: "web-server",
+        config: shipped!("web-server.toml"),
+        rate: 200,
+        clients: 3000,
+        services: &WEB,
+        flood: (New, &to(64, Some(Ack), 443..=443)),
     },
 ];
 

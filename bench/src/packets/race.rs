@@ -1,6 +1,5 @@
 //! Measures one row: every program takes its turn in every round, so that all meet the same noise.
 
-use std::net::UdpSocket;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use super::contender::Contender;
 use super::row::{Row, Target};
 use crate::options::Options;
 use crate::repeating::repeating;
-use crate::rig::{Lane, Rig, Traffic};
+use crate::rig::{Lane, Rig};
 use crate::server::Server;
 
 /// Below this a difference of two timings is noise, and a ratio to it would mean nothing.
@@ -52,7 +51,8 @@ pub fn run(row: &Row, options: &Options) -> Result<Outcome> {
     let servers: Vec<_> =
         rows.iter().map(|row| Server::start(&row.policy)).collect::<Result<_>>()?;
     let host = servers[0].host();
-    let _listener = host.run(|| Ok(UdpSocket::bind(("::", Traffic::HIGH_PORT))?))?;
+    let egress = servers[0].program()?.egress()?;
+    row.traffic.earlier_departures().try_for_each(|frame| egress.test_run(&frame?, 1).map(drop))?;
 
     let mut ours = Vec::new();
     for (server, row) in servers.iter().zip(&rows) {

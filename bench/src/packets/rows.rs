@@ -1,12 +1,15 @@
 //! Floods and features, each at fixed numbers.
 
-use ratelimit_lab::Family;
+use ratelimit_lab::{
+    Family,
+    TcpFlags::{Ack, SynAck},
+};
 
 use super::row::Row;
 use crate::{
     fixtures::Policy,
     rig::{
-        Aim::{AcksAtRandomHighPorts, Port, UdpAtRandomHighPorts},
+        Aim::{Fragments, Port, RandomHighPorts},
         PACKET_BYTES,
         Senders::{Known, New},
         Traffic,
@@ -41,19 +44,28 @@ fn plain_limits() -> Vec<Row> {
 
 fn floods() -> Vec<Row> {
     let spoofed = Row::new("every source new", New, TIGHT).faster(3.0).in_both_families();
-    let at_high_ports = [
-        (AcksAtRandomHighPorts, Row::new("ACK flood from 1 source", Known(1), TIGHT)),
-        (AcksAtRandomHighPorts, Row::new("ACK flood from random sources", New, TIGHT).faster(4.0)),
-        (
-            Port(Traffic::HIGH_PORT),
-            Row::new("UDP at a server's high port, 1,000 sources", Known(1000), TIGHT),
-        ),
-        (UdpAtRandomHighPorts, Row::new("UDP at random high ports, 1 source", Known(1), TIGHT)),
-        (UdpAtRandomHighPorts, Row::new("UDP at random high ports, random sources", New, TIGHT)),
+    let aimed = |what: &str, aim, (senders, sources): (_, &str)| {
+        let row = Row::new(&format!("{what}, {sources}"), senders, TIGHT).faster(2.0);
+        Row { traffic: Traffic { aim, ..row.traffic }, ..row }
+    };
+    let (one, thousand, random) =
+        ((Known(1), "1 source"), (Known(1000), "1,000 sources"), (New, "random sources"));
+    let reflected = [one, thousand, (Known(100_000), "100,000 sources"), random]
+        .into_iter()
+        .flat_map(|senders| {
+            [("UDP at random high ports", None), ("SYN-ACKs at random high ports", Some(SynAck))]
+                .map(|(what, tcp)| aimed(what, RandomHighPorts(tcp), senders))
+        });
+    let first_fragments = aimed("first fragments", Fragments { first: true }, thousand);
+    let others = [
+        aimed("ACK flood", RandomHighPorts(Some(Ack)), one),
+        aimed("ACK flood", RandomHighPorts(Some(Ack)), random).faster(4.0),
+        aimed("UDP at a server's high port", Port(Traffic::HIGH_PORT), thousand),
+        // Each pays for its whole datagram.
+        Row { allowance: first_fragments.allowance.or_less(), ..first_fragments },
+        aimed("later fragments", Fragments { first: false }, thousand),
     ];
-    let aimed =
-        at_high_ports.map(|(aim, row)| Row { traffic: Traffic { aim, ..row.traffic }, ..row });
-    let aimed = aimed.into_iter().flat_map(Row::in_both_families);
+    let aimed = reflected.chain(others).flat_map(Row::in_both_families);
     spoofed.into_iter().flat_map(Row::on_one_and_two_cpus).chain(aimed).collect()
 }
 

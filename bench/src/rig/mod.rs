@@ -126,8 +126,7 @@ impl Rig {
         Ok(count.into())
     }
 
-    /// Sends `repeat` packets on each of the traffic's CPUs at once. The program sees the sockets
-    /// of `host`.
+    /// Sends `repeat` packets on each of the traffic's CPUs at once.
     pub fn run(&mut self, host: &Host, traffic: Traffic, repeat: u32) -> Result<Run> {
         let plan = |_| {
             let next = self.unused;

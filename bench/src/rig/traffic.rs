@@ -1,11 +1,14 @@
 //! The kinds of traffic that the rig makes.
 
-use std::ops::RangeInclusive;
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    ops::RangeInclusive,
+};
 
 use anyhow::Result;
-use ratelimit_lab::{Addresses, Family, Packet, TcpFlags};
+use ratelimit_lab::{Addresses, Family, Framing, Packet, TcpFlags};
 
-use super::plan::{Plan, Service};
+use super::plan::{Plan, Service, address_bits, ipv6_prefix};
 
 /// The IP packet in a frame of 64 bytes. TCP over IPv6 needs ten more.
 pub const PACKET_BYTES: u64 = 50;
@@ -27,13 +30,12 @@ pub struct Traffic {
 pub enum Aim {
     /// UDP to one port.
     Port(u16),
-    UdpAtRandomHighPorts,
-    AcksAtRandomHighPorts,
+    /// `None` is UDP.
+    RandomHighPorts(Option<TcpFlags>),
+    /// Of UDP to one port: the first of a datagram's, or those that follow.
+    Fragments { first: bool },
     /// Clients of whom a few send most, in packets of [`Traffic::MIXED_SIZES`].
-    Clients {
-        services: &'static [Share],
-        flood: Option<(Senders, &'static Share)>,
-    },
+    Clients { services: &'static [Share], flood: Option<(Senders, &'static Share)> },
 }
 
 /// A part of some traffic.
@@ -84,9 +86,8 @@ impl Traffic {
             |tcp| Share { weight: 64, tcp, source_ports: 443..=443, ports: HIGH_PORTS }.service();
         let services = plan.services.as_flattened_mut();
         match self.aim {
-            Aim::Port(_) => plan.has_services = 0,
-            Aim::UdpAtRandomHighPorts => services.fill(replies(None)),
-            Aim::AcksAtRandomHighPorts => services.fill(replies(Some(TcpFlags::Ack))),
+            Aim::Port(_) | Aim::Fragments { .. } => plan.has_services = 0,
+            Aim::RandomHighPorts(tcp) => services.fill(replies(tcp)),
             Aim::Clients { services: shares, flood } => {
                 let all = shares
                     .iter()
@@ -102,6 +103,28 @@ impl Traffic {
         plan
     }
 
+    /// A frame that the host has sent on each of the clients' connections.
+    pub fn earlier_departures(self) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let services = if let Aim::Clients { services, .. } = self.aim { services } else { &[] };
+        let Addresses { client, server, .. } = Addresses::new(self.family, 0);
+        let address = move |bits| match client {
+            IpAddr::V4(_) => IpAddr::from(Ipv4Addr::from_bits(bits)),
+            // The driver leaves the low half as it is.
+            IpAddr::V6(it) => Ipv6Addr::from_bits(
+                u128::from(ipv6_prefix(bits)) << 64 | u128::from(it.to_bits() as u64),
+            )
+            .into(),
+        };
+        services.iter().filter(|share| share.is_connection()).flat_map(move |share| {
+            (0..self.pool()).map(address_bits).map(address).map(move |client| {
+                let packet = share
+                    .tcp
+                    .map_or(Packet::udp(server, client), |it| Packet::tcp(server, client, it));
+                packet.ports(*share.ports.start(), *share.source_ports.start()).frame()
+            })
+        })
+    }
+
     /// The frames that the driver rewrites, which take turns.
     pub(super) fn frames(self) -> Result<Vec<Vec<u8>>> {
         let Addresses { client, server, .. } = Addresses::new(self.family, 0);
@@ -109,8 +132,13 @@ impl Traffic {
         let small = &[PACKET_BYTES as usize][..];
         let (packet, sizes) = match self.aim {
             Aim::Port(port) => (udp.ports(443, port), small),
-            Aim::UdpAtRandomHighPorts => (udp, small),
-            Aim::AcksAtRandomHighPorts => (tcp, small),
+            Aim::RandomHighPorts(None) => (udp, small),
+            Aim::RandomHighPorts(_) => (tcp, small),
+            Aim::Fragments { first } => {
+                return Ok(vec![
+                    udp.size(3000).fragments(Framing::Ethernet, 1232)?.remove((!first).into()),
+                ]);
+            }
             Aim::Clients { .. } => (tcp, &Self::MIXED_SIZES[..]),
         };
         let packet = packet.vlans(if self.vlan { &[100] } else { &[] });
@@ -128,10 +156,16 @@ impl Senders {
 }
 
 impl Share {
+    /// Whether each client sends it on one flow, which the host knows.
+    fn is_connection(&self) -> bool {
+        self.source_ports.len() == 1 && self.ports.len() == 1
+    }
+
     fn service(&self) -> Service {
         let (protocol, tcp_flags) = match self.tcp {
             None => (17, 0),
             Some(TcpFlags::Syn) => (6, 0x02),
+            Some(TcpFlags::SynAck) => (6, 0x12),
             Some(_) => (6, 0x10),
         };
         let range = |ports: &RangeInclusive<u16>| [*ports.start(), ports.len() as u16];

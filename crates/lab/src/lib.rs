@@ -25,7 +25,7 @@ pub use net::tunnel;
 pub use net::{Addresses, Family, Framing, Wire, WireOptions};
 pub use process::{Process, output_of, wait_until};
 #[cfg(feature = "testing")]
-pub use program::{Program, Verdict};
+pub use program::{EgressProgram, Program, Verdict};
 #[cfg(feature = "testing")]
 pub use redis::Redis;
 pub use traffic::{Flood, Packet, Receiver, Sender, Sent, Sources, Tally, TcpFlags};

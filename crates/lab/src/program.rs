@@ -1,7 +1,9 @@
 //! A loaded XDP program, found and run as any outside tool would.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
-use aya::programs::{ProgramInfo, TestRun, TestRunOptions, Xdp, loaded_programs};
+use aya::programs::{ProgramInfo, SchedClassifier, TestRun, TestRunOptions, Xdp, loaded_programs};
 use serde_json::Value;
 
 use crate::Host;
@@ -36,13 +38,26 @@ impl Program {
         Ok(self.0.info()?)
     }
 
+    /// The TC program of the same filter, which shares maps with it.
+    pub fn egress(&self) -> Result<EgressProgram> {
+        let maps = |info: &ProgramInfo| info.map_ids().ok().flatten().unwrap_or_default();
+        let own = maps(&self.info()?);
+        let is_egress = |info: &ProgramInfo| {
+            info.name().starts_with(b"ratelimit_egres")
+                && maps(info).iter().any(|id| own.contains(id))
+        };
+        let info =
+            loaded_programs().flatten().find(is_egress).context("no TC program is loaded")?;
+        Ok(EgressProgram(SchedClassifier::from_program_info(info, "probed".into())?))
+    }
+
     /// Gives it a name in the BPF file system of `host`, by which `ip` can attach it.
     pub fn pin(&mut self, host: &Host, path: &str) -> Result<()> {
         host.run(|| Ok(self.0.pin(path)?))
     }
 
     /// Runs the program `repeat` times on `frame` with `BPF_PROG_TEST_RUN`, and returns the last
-    /// verdict. Call it inside [`Host::run`] for the program to find that host's sockets.
+    /// verdict.
     pub fn test_run(&self, frame: &[u8], repeat: u32) -> Result<Verdict> {
         self.run(TestRunOptions { data_in: Some(frame), repeat, ..TestRunOptions::new() })
     }
@@ -61,5 +76,17 @@ impl Program {
             2 => Ok(Verdict::Pass),
             action => bail!("the program returned XDP action {action}, neither drop nor pass"),
         }
+    }
+}
+
+pub struct EgressProgram(SchedClassifier);
+
+impl EgressProgram {
+    /// Shows it `frame` as one that leaves, `repeat` times, and returns the mean time.
+    pub fn test_run(&self, frame: &[u8], repeat: u32) -> Result<Duration> {
+        Ok(self
+            .0
+            .test_run(TestRunOptions { data_in: Some(frame), repeat, ..TestRunOptions::new() })?
+            .duration)
     }
 }

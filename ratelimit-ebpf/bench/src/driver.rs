@@ -10,7 +10,7 @@ use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use network_types::vlan::VlanHdr;
 
 use crate::field;
-use crate::plan::{Plan, Service};
+use crate::plan::{Plan, Service, address_bits, ipv6_prefix};
 
 #[map]
 static PLAN: PerCpuArray<Plan> = PerCpuArray::with_max_entries(1, 0);
@@ -64,9 +64,8 @@ fn rewrite_ip(ctx: &XdpContext, plan: &mut Plan, ip: usize) -> Option<()> {
         write(ctx, ip + offset_of!(Ipv4Hdr, src_addr), bits.to_be())?;
         set_service(ctx, plan, (service, other), ip + offset_of!(Ipv4Hdr, proto), ip + Ipv4Hdr::LEN)
     } else {
-        // A /64 in 2a00::/8, in one store: a wide load of narrower stores would stall the CPU.
-        let prefix = 0x2a << 56 | u64::from(bits) << 24;
-        write(ctx, ip + offset_of!(Ipv6Hdr, src_addr), prefix.to_be())?;
+        // In one store: a wide load of narrower stores would stall the CPU.
+        write(ctx, ip + offset_of!(Ipv6Hdr, src_addr), ipv6_prefix(bits).to_be())?;
         set_service(
             ctx,
             plan,
@@ -105,11 +104,4 @@ fn write<T>(ctx: &XdpContext, offset: usize, value: T) -> Option<()> {
     // SAFETY: `field` checked the bounds, and the verifier allows any alignment in a packet.
     unsafe { field::<T>(ctx, offset)?.write_volatile(value) };
     Some(())
-}
-
-/// The IPv4 address of source `number`: a permutation, so that none comes twice.
-#[inline(always)]
-fn address_bits(number: u32) -> u32 {
-    let bits = (number ^ 0x5bd1_e995).wrapping_mul(0x9e37_79b1);
-    (bits ^ bits >> 15).wrapping_mul(0x85eb_ca6b)
 }

@@ -37,3 +37,16 @@ pub struct Service {
     pub ports: [u16; 2],
     pub _padding: u32,
 }
+
+/// The IPv4 address of source `number`: a permutation, so that none comes twice.
+#[inline(always)]
+pub fn address_bits(number: u32) -> u32 {
+    let bits = (number ^ 0x5bd1_e995).wrapping_mul(0x9e37_79b1);
+    (bits ^ bits >> 15).wrapping_mul(0x85eb_ca6b)
+}
+
+/// The same source's /64, in 2a00::/8.
+#[inline(always)]
+pub fn ipv6_prefix(bits: u32) -> u64 {
+    0x2a << 56 | u64::from(bits) << 24
+}

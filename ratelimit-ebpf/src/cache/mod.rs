@@ -161,8 +161,8 @@ fn fingerprint(
         // Without the seed, nobody can find an address that makes up for another class.
         hash ^= class.wrapping_mul(seed | 1);
     }
-    if unlikely(connection.is_exempt()) {
-        hash = mix(hash ^ seed) ^ u64::from(connection.0);
+    if unlikely(connection.is_exempt() || packet.tokens() != 1) {
+        hash = mix(hash ^ seed) ^ u64::from(packet.tokens() << 8 | connection.0);
     }
     mix(hash)
 }

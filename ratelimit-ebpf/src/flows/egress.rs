@@ -8,8 +8,11 @@ use aya_ebpf::{
     macros::classifier,
     programs::TcContext,
 };
+use network_types::{eth::EthHdr, ip::Ipv6Hdr};
 use ratelimit_common::{
+    address::Family,
     flow::{Departure, Sender},
+    opaque::opaque,
     policy::Transport,
 };
 
@@ -21,14 +24,16 @@ use crate::{
 };
 
 #[classifier]
+#[inline(always)]
 pub fn ratelimit_egress(ctx: TcContext) -> i32 {
-    observe(ctx.skb.skb);
+    observe(&ctx);
     // On to the next program, with tcx and with clsact.
     TC_ACT_UNSPEC
 }
 
 #[inline(always)]
-fn observe(skb: *mut __sk_buff) -> Option<()> {
+fn observe(ctx: &TcContext) -> Option<()> {
+    let skb = ctx.skb.skb;
     // SAFETY: the context is the kernel's.
     let (ether_type, came_from, leaves_by) =
         unsafe { ((*skb).protocol as u16, (*skb).ingress_ifindex, (*skb).ifindex) };
@@ -39,11 +44,28 @@ fn observe(skb: *mut __sk_buff) -> Option<()> {
         departure = is_protected(leaves_by).then_some(Departure::Transit)?;
     }
     let family = ether::family(ether_type)?;
-    let sent = Sent::parse(NetworkHeader(skb), family)?;
+    // What lies beyond the first buffer takes the helper too.
+    match InPlace::behind_ethernet(ctx, ether_type)
+        .and_then(|packet| track(skb, packet, family, departure))
+    {
+        Some(()) => Some(()),
+        None => track(skb, NetworkHeader(skb), family, departure),
+    }
+}
+
+/// `None` if the packet is of no flow, or cannot be read.
+#[inline(always)]
+fn track(
+    skb: *mut __sk_buff,
+    packet: impl Load,
+    family: Family,
+    departure: Departure,
+) -> Option<()> {
+    let sent = Sent::parse(packet, family)?;
     let tracker = tracker(time(clock::cpu_and_tick().1).0)?;
     let id = sent.flow.id(tracker.state.seed.get());
     match sent.flow.protocol as u8 {
-        Transport::TCP => tracker.send_segment(id, sent.segment(NetworkHeader(skb))?, departure),
+        Transport::TCP => tracker.send_segment(id, sent.segment(packet)?, departure),
         Transport::UDP => tracker.send_datagram(id, || sender(skb, id.local_port), departure),
         _ => tracker.send_ping(id, departure),
     }
@@ -77,5 +99,42 @@ impl Load for NetworkHeader {
             (bpf_skb_load_bytes_relative(self.0.cast(), offset, to, len, BPF_HDR_START_NET) == 0)
                 .then(|| place.assume_init_ref())
         }
+    }
+}
+
+/// The same, read in place, which takes half the time.
+#[derive(Clone, Copy)]
+struct InPlace {
+    start: usize,
+    end: usize,
+}
+
+impl InPlace {
+    /// A program cannot ask where the IP header starts. So this takes only a frame whose type and
+    /// length agree with an IP header after 14 bytes.
+    #[inline(always)]
+    fn behind_ethernet(ctx: &TcContext, ether_type: u16) -> Option<Self> {
+        let frame = Self { start: ctx.data(), end: ctx.data_end() };
+        let [.., kind, _, ipv4_len, ipv6_len] = frame.load::<[u16; 10]>(0)?;
+        let len = match ether_type {
+            ether::IPV4 => u32::from(u16::from_be(ipv4_len)),
+            _ => u32::from(u16::from_be(ipv6_len)) + Ipv6Hdr::LEN as u32,
+        };
+        (kind == ether_type && len + EthHdr::LEN as u32 == ctx.len())
+            .then_some(Self { start: frame.start + EthHdr::LEN, ..frame })
+    }
+}
+
+impl Load for InPlace {
+    #[inline(always)]
+    fn load_into<T>(self, offset: u32, _: &mut MaybeUninit<T>) -> Option<&T> {
+        const FURTHEST: u64 = 1 << 12;
+        let offset = opaque(offset.into());
+        if offset > FURTHEST {
+            return None;
+        }
+        let at = opaque((self.start + offset as usize) as u64) as usize;
+        // SAFETY: the bytes are within the buffer, and headers need at most the alignment of two.
+        (at + size_of::<T>() <= self.end).then(|| unsafe { &*(at as *const T) })
     }
 }

@@ -128,8 +128,8 @@ impl<'a> Account<'a> {
             let shorter = self.cx.packet.charge.bytes.wrapping_sub(1);
             (bytes, ticks) =
                 if shorter <= u16::MAX.into() { (shorter as u16, ticks) } else { (0, 0) };
-        } else if unlikely(self.cx.packet.charge.packets > 1) {
-            // A single packet may still pass.
+        } else if unlikely(self.cx.packet.charge.packets > 1) && !flags.has(Flags::RECORD) {
+            // A single packet may still pass, and only a source's entries tell the two apart.
             ticks = 0;
         }
         fill::ending_by(

@@ -41,6 +41,12 @@ pub trait Headers {
     /// Of a TCP segment.
     fn acknowledged(&self) -> u32;
 
+    /// The packets that it is charged for.
+    #[inline(always)]
+    fn tokens(&self) -> u32 {
+        1
+    }
+
     #[inline(always)]
     fn flow(&self) -> Flow {
         let ((protocol, local_port), remote_port) =
@@ -166,6 +172,11 @@ impl Headers for Packet {
     #[inline(always)]
     fn acknowledged(&self) -> u32 {
         self.acknowledged
+    }
+
+    #[inline(always)]
+    fn tokens(&self) -> u32 {
+        self.charge.packets
     }
 
     #[inline(always)]
