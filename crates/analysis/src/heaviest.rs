@@ -28,6 +28,10 @@ impl<K: Hash + Eq, V: Weighted> Heaviest<K, V> {
         self.entries.entry(key).or_default()
     }
 
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.entries.get_mut(key)
+    }
+
     pub fn has_evicted(&self) -> bool {
         self.has_evicted
     }

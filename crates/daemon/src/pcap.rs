@@ -8,9 +8,9 @@ use std::{
 use anyhow::Result;
 use byteorder::LittleEndian;
 use pcap_file::pcap::{PcapHeader, PcapPacket};
-use ratelimit_analysis::recording::ethernet_header;
+use ratelimit_analysis::recording::{ethernet_header, label_frame};
 use ratelimit_api::capture::CaptureKind;
-use ratelimit_dataplane::kernel::Sample;
+use ratelimit_dataplane::kernel::{Flows, Sample};
 use ratelimit_policy::clock;
 
 /// Enough for Ethernet with a VLAN tag, IPv6 and TCP.
@@ -39,14 +39,18 @@ impl Encoder {
         Ok(Self { header, booted, bytes })
     }
 
-    pub fn add(&mut self, sample: &Sample) -> Result<()> {
+    /// With `flows`, the frame is labelled with its connection.
+    pub fn add(&mut self, sample: &Sample, flows: Option<&Flows>) -> Result<()> {
         let data = &sample.data[..usize::from(sample.captured).min(Sample::SNAP_LEN)];
         // A pcap file has one link type, so packets from raw-IP interfaces get an Ethernet header.
-        let frame: Cow<[u8]> = match sample.raw_ip {
+        let mut frame: Cow<[u8]> = match sample.raw_ip {
             0 => data.into(),
             _ => [&ethernet_header(data)[..], data].concat().into(),
         };
         let wire_len = sample.frame_len + (frame.len() - data.len()) as u32;
+        if let Some(flows) = flows {
+            label_frame(frame.to_mut(), wire_len, &flows.tracker());
+        }
         let frame = &frame[..frame.len().min(self.header.snaplen as usize)];
         let packet =
             PcapPacket::new(self.booted + Duration::from_nanos(sample.at.0), wire_len, frame)?;

@@ -102,6 +102,31 @@ fn only_what_the_host_received_counts_and_its_own_connections_lose_nothing() {
 }
 
 #[test]
+fn pings_errors_and_fragments_that_answer_the_host_lose_nothing() {
+    let (bed, scratch) = (Testbed::new(), Scratch::default());
+    bed.write_config("[[rule]]\nname = 'all'\naction = 'drop'");
+    let (host, peer) = (ip(HOST), ip("198.51.100.1"));
+    let [question, served] =
+        [(40000, 53), (53, 40000)].map(|(from, to)| Packet::udp(host, peer).ports(from, to));
+    let data = Packet::tcp(host, peer, TcpFlags::Ack).ports(443, 40000);
+    let error = |about: &Packet| {
+        Packet::icmp(ip("10.0.0.1"), host, 3, 4).payload(&about.bytes(Framing::Ip).unwrap()[..28])
+    };
+    let frames = |packets: &[Packet]| Vec::from_iter(packets.iter().map(|it| it.frame().unwrap()));
+    let answer = Packet::udp(peer, host).ports(53, 40000).size(2900);
+    let mut arriving =
+        frames(&[Packet::icmp(peer, host, 0, 0), error(&question), error(&served), error(&data)]);
+    arriving.extend(answer.fragments(Framing::Ethernet, 1480).unwrap());
+    let sent = frames(&[Packet::icmp(host, peer, 8, 0), question, served, data]);
+    for (sent, expected) in [(sent, (6, 0)), (Vec::new(), (0, 6))] {
+        let (path, times) =
+            (scratch.path("answers.pcap"), (0..).map(std::time::Duration::from_millis));
+        write_capture(path.as_ref(), times.zip(sent.iter().chain(&arriving))).unwrap();
+        assert_eq!(verdicts(&bed.json(&format!("replay {path} --host {HOST}"))), expected);
+    }
+}
+
+#[test]
 fn a_flooder_is_still_named_after_more_sources_than_any_table_holds() {
     let (bed, scratch) = (Testbed::new(), Scratch::default());
     bed.write_config("max_sources = 1024");

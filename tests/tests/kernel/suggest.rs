@@ -105,6 +105,43 @@ fn an_open_ssh_session_is_never_limited() {
 }
 
 #[test]
+fn a_busy_tcp_client_is_no_outlier_and_its_transfers_set_no_limit() {
+    let mut schedule = Schedule::default();
+    let to_host = |source, flags| Packet::tcp(source, ip(HOST), flags).ports(40000, 443);
+    for n in 0..50 {
+        schedule.stream(&to_host([10, 0, 0, n].into(), TcpFlags::Syn), 0.0, 1.0, 10).unwrap();
+    }
+    let office = ip("198.51.100.1");
+    schedule.stream(&to_host(office, TcpFlags::Syn), 0.0, 1000.0, 900).unwrap();
+    let answer = Packet::tcp(ip(HOST), office, TcpFlags::Ack).ports(443, 40000);
+    schedule.burst(&answer, 0.001, 1).unwrap();
+    schedule.stream(&to_host(office, TcpFlags::Ack), 0.002, 20_000.0, 20_000).unwrap();
+    schedule.stream(&to_host(ip("203.0.113.7"), TcpFlags::Ack), 0.0, 9000.0, 9000).unwrap();
+    let config = assert_limits_only(&mut schedule, &["203.0.113.7"]);
+    assert!(config.contains("established = false\nrate = \"1800/s\""), "{config}");
+}
+
+#[test]
+fn watching_takes_no_reflected_packet_for_a_reply() {
+    let bed = Testbed::new();
+    let _daemon = bed.start("");
+    let mut suggest = Process::spawn(bed.limiter().command("suggest --for 10m --json")).unwrap();
+    suggest.wait_ready(|it| Ok(it.output()?.contains("Watching"))).unwrap();
+    let ends = bed.wire.addresses(Family::V4);
+    let socket = bed.server.run(|| Ok(std::net::UdpSocket::bind((ends.server, 2000))?)).unwrap();
+    socket.send_to(b"?", (ends.client, 5300)).unwrap();
+    bed.flood(&Packet::udp(ends.client, ends.server).ports(5300, 2000), Flood::of(150));
+    bed.flood(&bed.udp("10.0.0.0").ports(53, 40000), Flood::of(400).sources(Sources::Cycle(40)));
+    suggest.signal(Signal::SIGINT).unwrap();
+    assert!(suggest.wait().unwrap().success(), "{:?}", suggest.output());
+    let report: Value =
+        serde_json::from_str(suggest.output().unwrap().lines().last().unwrap()).unwrap();
+    // The client's "port unreachable" is one too.
+    assert_eq!(report["capture"]["replies"], 151, "{report}");
+    assert_eq!(report["services"][0]["rule"], "udp-40000");
+}
+
+#[test]
 fn too_little_traffic_gets_no_guess() {
     let (bed, scratch, mut schedule) = (Testbed::new(), Scratch::default(), Schedule::default());
     schedule.burst(&bed.udp("203.0.113.7"), 0.0, 5).unwrap();

@@ -1,93 +1,114 @@
-//! Finds the packets that belong to connections which the host opened. The running filter asks the
-//! kernel's sockets, but a capture has only packets to go by.
+//! Tells which connection each packet of a capture belongs to, with the filter's own tracker.
 
 use std::net::IpAddr;
 
+use ratelimit_common::flow::{
+    Connection, Departure, Flow, FlowId, FlowLine, FlowState, FlowTime, Sender, Table, Tracker,
+};
+use ratelimit_policy::clock::Moment;
 use schnellru::{ByLength, LruMap};
 
-use super::packet::{FIRST_EPHEMERAL_PORT, Headers, TcpKind, Transport};
+use super::{
+    earlier::EarlierFlows,
+    packet::{CapturedPacket, IcmpKind, TcpKind, Transport},
+};
 
-const MAX_FLOWS: u32 = 1 << 16;
+pub type Tables<'a> = Tracker<'a, &'a [FlowLine]>;
+
+/// Fixed, so that a replay repeats exactly.
+const SEED: u64 = 0x1319_8a2e_0370_7344;
 
 pub struct Connections {
-    own: LruMap<Flow, ()>,
-    /// UDP flows that others started. They have their own table, so that a flood cannot evict the
-    /// host's flows.
-    inbound: LruMap<Flow, ()>,
-    /// Whether the host serves clients on a port. Indexed by [`Flow::listener`].
-    listening: Vec<bool>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Flow {
-    tcp: bool,
-    local_port: u16,
-    remote_port: u16,
-    remote: IpAddr,
+    state: Box<FlowState>,
+    lines: Box<[FlowLine]>,
+    earlier: EarlierFlows,
 }
 
 impl Connections {
     pub fn new() -> Self {
-        let flows = || LruMap::new(ByLength::new(MAX_FLOWS));
-        Self { own: flows(), inbound: flows(), listening: vec![false; 2 << 16] }
+        let state: Box<FlowState> = bytemuck::zeroed_box();
+        state.seed.set(SEED);
+        let lines = bytemuck::zeroed_slice_box(Table::ALL_LINES as usize);
+        Self { state, lines, earlier: EarlierFlows::new() }
     }
 
-    pub fn sent(&mut self, headers: &Headers) {
-        let Some(ports) = headers.transport.ports() else { return };
-        let flow = Flow::new(headers, ports.source, ports.destination, headers.destination);
-        let ephemeral = flow.local_port >= FIRST_EPHEMERAL_PORT;
-        let opened = match headers.transport {
-            Transport::Tcp(_, TcpKind::Syn) => true,
-            Transport::Tcp(_, TcpKind::Reset) => false,
-            Transport::Tcp(_, TcpKind::SynAck) => {
-                self.listening[flow.listener()] = true;
-                false
-            }
-            // The handshake came before the capture started, so the ports must tell who opened it.
-            Transport::Tcp(_, TcpKind::Other) => {
-                ephemeral
-                    && flow.remote_port < FIRST_EPHEMERAL_PORT
-                    && !self.listening[flow.listener()]
-            }
-            _ if ephemeral => {
-                // If the peer sent first, the host is answering as a server. But a peer on a
-                // well-known port is no client: its packet was a reply to a request from before the
-                // capture.
-                let answers = flow.remote_port >= 1024 && self.inbound.peek(&flow).is_some();
-                self.listening[flow.listener()] |= answers;
-                !self.listening[flow.listener()]
-            }
-            _ => false,
-        };
-        if opened {
-            self.own.insert(flow, ());
-        }
-    }
-
-    /// Tells whether the packet is a reply.
-    pub fn received(&mut self, headers: &Headers) -> bool {
-        let Some(ports) = headers.transport.ports() else { return false };
-        let flow = Flow::new(headers, ports.destination, ports.source, headers.source);
-        if self.listening[flow.listener()]
-            || matches!(headers.transport, Transport::Tcp(_, TcpKind::Syn))
+    pub fn sent(&mut self, at: Moment, packet: &CapturedPacket) {
+        let Some(flow) = packet.headers.sent_flow() else { return };
+        let (tables, id) = (tables(&self.state, &self.lines, at), flow.id(SEED));
+        let transport = packet.headers.transport;
+        if let Some(is_own) = self.earlier.guess_sent(at, transport)
+            && !tables.has_sent(id)
         {
-            return false;
+            tables.adopt(id, is_own);
         }
-        let own = self.own.get(&flow).is_some();
-        if !own && !flow.tcp && flow.local_port >= FIRST_EPHEMERAL_PORT {
-            self.inbound.insert(flow, ());
+        match transport {
+            Transport::Tcp(..) => tables.send_segment(id, packet.segment(), Departure::Own),
+            Transport::Udp(_) => tables.send_datagram(id, || Sender::UNKNOWN, Departure::Own),
+            _ => tables.send_ping(id, Departure::Own),
         }
-        own
+    }
+
+    pub fn received(&mut self, at: Moment, packet: &CapturedPacket) -> Connection {
+        let tables = tables(&self.state, &self.lines, at);
+        let connection = look_up(&tables, packet);
+        if connection == Connection::NONE
+            && let Transport::Udp(ports) = packet.headers.transport
+            && self.earlier.is_from_client(at, ports)
+            && let Some(flow) = packet.headers.received_flow()
+        {
+            tables.note_arrival(flow.id(SEED));
+        }
+        connection
     }
 }
 
-impl Flow {
-    fn new(headers: &Headers, local_port: u16, remote_port: u16, remote: IpAddr) -> Self {
-        let tcp = matches!(headers.transport, Transport::Tcp(..));
-        Self { tcp, local_port, remote_port, remote }
+fn tables<'a>(state: &'a FlowState, lines: &'a [FlowLine], at: Moment) -> Tables<'a> {
+    Tracker { state, lines, now: FlowTime::of_moment(at) }
+}
+
+/// For an arriving packet. An ICMP error counts as a reply if the host has sent what it quotes.
+pub fn look_up(tables: &Tables, packet: &CapturedPacket) -> Connection {
+    let id = |flow: Flow| -> FlowId { flow.id(tables.state.seed.get()) };
+    let transport = packet.headers.transport;
+    if transport == Transport::Icmp(IcmpKind::Error) {
+        let is_wanted = packet.quoted_flow().is_some_and(|flow| tables.has_sent(id(flow)));
+        return if is_wanted { Connection::OWN } else { Connection::NONE };
+    }
+    let Some(id) = packet.headers.received_flow().map(id) else { return Connection::NONE };
+    match transport {
+        Transport::Tcp(_, TcpKind::Syn) => Connection::NONE,
+        _ if tables.is_own(id) => Connection::OWN,
+        Transport::Tcp(..) if tables.is_established(id, packet.acknowledged()) => {
+            Connection::ESTABLISHED
+        }
+        _ => Connection::NONE,
+    }
+}
+
+/// What the latest first fragments were, by their addresses and identification.
+pub struct FirstFragments(LruMap<(IpAddr, IpAddr, u32), (Transport, Connection)>);
+
+impl FirstFragments {
+    pub fn new() -> Self {
+        Self(LruMap::new(ByLength::new(1 << 13)))
     }
 
-    fn listener(&self) -> usize {
-        usize::from(self.tcp) << 16 | usize::from(self.local_port)
+    /// What a packet counts as. A later fragment of a reply is a reply, and one of a UDP datagram
+    /// is charged to the rule of its first.
+    pub fn resolve(
+        &mut self,
+        packet: &CapturedPacket,
+        found: Connection,
+    ) -> (Transport, Connection) {
+        let (headers, own) = (&packet.headers, (packet.headers.transport, found));
+        let Some(fragment) = headers.fragment else { return own };
+        let datagram = (headers.source, headers.destination, fragment.identification);
+        if fragment.is_later {
+            return self.0.peek(&datagram).copied().unwrap_or(own);
+        }
+        if matches!(own, (Transport::Udp(_), _) | (_, Connection::OWN)) {
+            self.0.insert(datagram, own);
+        }
+        own
     }
 }

@@ -2,8 +2,10 @@
 
 mod connections;
 mod duplicates;
+mod earlier;
 mod file;
 mod host;
+mod label;
 mod link;
 mod packet;
 mod reception;
@@ -30,6 +32,7 @@ use self::{
     reorder::ReorderBuffer,
 };
 pub use self::{
+    label::label_frame,
     packet::{ETHERNET_LEN, TcpKind, Transport, ethernet_header},
     reception::Received,
     reorder::START,
@@ -119,7 +122,10 @@ impl Recording {
             reception.summary.records += 1;
             let left_out = &mut reception.summary.left_out;
             match parse(&record) {
-                Ok((payload, packet)) => {
+                Ok((payload, mut packet)) => {
+                    if self.host_from == HostFrom::Limiter {
+                        packet.label = label::read(record.data);
+                    }
                     if duplicates.is_duplicate(&packet, payload.interface, record.at) {
                         left_out.repeated += 1;
                     } else {

@@ -1,11 +1,13 @@
 //! One IP packet of a capture, and what its headers say.
 
-use std::net::IpAddr;
+use std::{array, net::IpAddr};
 
 use etherparse::{
     EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6ExtensionSlice, Ipv6Header, LaxIpSlice,
     TcpHeaderSlice, TcpOptionElement,
 };
+
+use ratelimit_common::flow::{Connection, Flow, Segment};
 
 use super::link::{Direction, IpPayload};
 
@@ -14,8 +16,7 @@ pub const ETHERNET_LEN: usize = Ethernet2Header::LEN;
 const USUAL_SNAP_LEN: usize = 128;
 /// The most that a test run of the program takes in one buffer.
 const MAX_SNAP_LEN: usize = 3000;
-/// The lowest port that any common system gives to a connection that it opens.
-pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
+const ICMP_HEADER_LEN: usize = 8;
 
 pub struct CapturedPacket {
     pub headers: Headers,
@@ -27,6 +28,8 @@ pub struct CapturedPacket {
     pub broadcast: bool,
     /// The captured bytes end before the ports and flags.
     pub cut_short: bool,
+    /// What the running limiter said about it, if that made the capture.
+    pub label: Connection,
 }
 
 #[derive(Clone, Copy)]
@@ -34,16 +37,23 @@ pub struct Headers {
     pub source: IpAddr,
     pub destination: IpAddr,
     pub transport: Transport,
-    pub fragment: bool,
+    pub fragment: Option<Fragment>,
+    transport_at: u16,
     /// The length of all headers, including the transport header.
     pub len: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Fragment {
+    pub identification: u32,
+    pub is_later: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Transport {
     Tcp(PortPair, TcpKind),
     Udp(PortPair),
-    Icmp,
+    Icmp(IcmpKind),
     NeighbourDiscovery,
     /// Also any fragment but the first.
     Other,
@@ -60,6 +70,16 @@ pub enum TcpKind {
     Syn,
     SynAck,
     Reset,
+    Other,
+}
+
+/// An echo has its identifier.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IcmpKind {
+    EchoRequest(u16),
+    EchoReply(u16),
+    /// It quotes a packet.
+    Error,
     Other,
 }
 
@@ -93,11 +113,39 @@ impl CapturedPacket {
             direction: payload.direction,
             broadcast: payload.broadcast || headers.is_multicast(),
             cut_short: payload.ip.len() < needed.min(payload.wire_len as usize),
+            label: Connection::NONE,
         })
     }
 
     pub fn ip(&self) -> &[u8] {
         &self.frame[ETHERNET_LEN..]
+    }
+
+    /// For TCP.
+    pub fn segment(&self) -> Segment {
+        let [_, flags, ..] = self.transport_word(12).to_be_bytes();
+        Segment::new(flags, self.transport_word(4), self.len > self.headers.len)
+    }
+
+    /// For TCP.
+    pub fn acknowledged(&self) -> u32 {
+        self.transport_word(8)
+    }
+
+    /// Bytes that were not captured are zero.
+    fn transport_word(&self, offset: usize) -> u32 {
+        let at = usize::from(self.headers.transport_at) + offset;
+        u32::from_be_bytes(array::from_fn(|n| self.ip().get(at + n).copied().unwrap_or(0)))
+    }
+
+    /// The flow of the packet that an ICMP error quotes, if that came from the error's destination.
+    pub fn quoted_flow(&self) -> Option<Flow> {
+        (self.headers.transport == Transport::Icmp(IcmpKind::Error)).then_some(())?;
+        let quote = self.ip().get(usize::from(self.headers.transport_at) + ICMP_HEADER_LEN..)?;
+        // A quote may end before TCP's flags.
+        let padded: [u8; USUAL_SNAP_LEN] = array::from_fn(|n| quote.get(n).copied().unwrap_or(0));
+        let (quoted, _) = Headers::parse(&padded)?;
+        quoted.sent_flow().filter(|_| quoted.source == self.headers.destination)
     }
 
     /// The maximum segment size that a SYN or SYN-ACK announces.
@@ -124,10 +172,11 @@ impl Headers {
             source: u16::from_be_bytes([a, b]),
             destination: u16::from_be_bytes([c, d]),
         };
+        let fragment = Fragment::of(&ip);
         // Not etherparse's transport headers: those need all their bytes, and only the first may
         // have been captured.
         let (transport, header_len, read) = match (payload.ip_number, payload.payload) {
-            _ if is_later_fragment(&ip) => (Transport::Other, 0, 0),
+            _ if fragment.is_some_and(|it| it.is_later) => (Transport::Other, 0, 0),
             _ if unfinished.is_some() => (Transport::Other, 0, MAX_SNAP_LEN),
             (IpNumber::TCP, &[a, b, c, d, _, _, _, _, _, _, _, _, words, flags, ..]) => {
                 let tcp = Transport::Tcp(ports([a, b, c, d]), TcpKind::of(flags));
@@ -138,17 +187,52 @@ impl Headers {
             (IpNumber::IPV6_ICMP, [133..=137, 0, _, _, _, _, _, _, ..]) if is_on_link(&ip) => {
                 (Transport::NeighbourDiscovery, 0, 2)
             }
-            (IpNumber::ICMP | IpNumber::IPV6_ICMP, _) => (Transport::Icmp, 0, 2),
+            (IpNumber::ICMP | IpNumber::IPV6_ICMP, message) => {
+                (Transport::Icmp(IcmpKind::of(payload.ip_number, message)), 0, 2)
+            }
             _ => (Transport::Other, 0, 4),
         };
         let headers = Self {
             source: ip.source_addr(),
             destination: ip.destination_addr(),
             transport,
-            fragment: payload.fragmented,
+            fragment,
+            transport_at: offset as u16,
             len: (offset + header_len) as u32,
         };
         Some((headers, offset + read))
+    }
+
+    /// For a packet that the host sends.
+    pub fn sent_flow(&self) -> Option<Flow> {
+        let ports = match self.transport {
+            Transport::Icmp(IcmpKind::EchoRequest(identifier)) => (identifier, 0),
+            other => other.ports().map(|it| (it.source, it.destination))?,
+        };
+        Some(self.flow((self.source, self.destination), ports))
+    }
+
+    pub fn received_flow(&self) -> Option<Flow> {
+        let ports = match self.transport {
+            Transport::Icmp(IcmpKind::EchoReply(identifier)) => (identifier, 0),
+            other => other.ports().map(|it| (it.destination, it.source))?,
+        };
+        Some(self.flow((self.destination, self.source), ports))
+    }
+
+    fn flow(
+        &self,
+        (local, remote): (IpAddr, IpAddr),
+        (local_port, remote_port): (u16, u16),
+    ) -> Flow {
+        let protocol = match self.transport {
+            Transport::Tcp(..) => IpNumber::TCP,
+            Transport::Udp(_) => IpNumber::UDP,
+            _ if local.is_ipv4() => IpNumber::ICMP,
+            _ => IpNumber::IPV6_ICMP,
+        };
+        let (local, remote, protocol) = (local.into(), remote.into(), protocol.0.into());
+        Flow { local, remote, local_port, remote_port, protocol }
     }
 
     fn is_multicast(&self) -> bool {
@@ -172,14 +256,37 @@ fn is_on_link(ip: &LaxIpSlice) -> bool {
     ip.ipv6().is_some_and(|ip| ip.header().hop_limit() == 255 && ip.extensions().is_empty())
 }
 
-fn is_later_fragment(ip: &LaxIpSlice) -> bool {
-    ip.is_fragmenting_payload()
-        && match ip {
-            LaxIpSlice::Ipv4(ip) => ip.header().fragments_offset().value() != 0,
-            LaxIpSlice::Ipv6(ip) => ip.extensions().clone().into_iter().any(|extension| {
-                matches!(extension, Ipv6ExtensionSlice::Fragment(it) if it.fragment_offset().value() != 0)
-            }),
+impl Fragment {
+    fn of(ip: &LaxIpSlice) -> Option<Self> {
+        ip.is_fragmenting_payload().then_some(())?;
+        let (identification, offset) = match ip {
+            LaxIpSlice::Ipv4(ip) => {
+                (ip.header().identification().into(), ip.header().fragments_offset())
+            }
+            LaxIpSlice::Ipv6(ip) => {
+                ip.extensions().clone().into_iter().find_map(|it| match it {
+                    Ipv6ExtensionSlice::Fragment(it) if it.is_fragmenting_payload() => {
+                        Some((it.identification(), it.fragment_offset()))
+                    }
+                    _ => None,
+                })?
+            }
+        };
+        Some(Self { identification, is_later: offset.value() != 0 })
+    }
+}
+
+impl IcmpKind {
+    fn of(protocol: IpNumber, message: &[u8]) -> Self {
+        let &[kind, _, _, _, high, low, ..] = message else { return Self::Other };
+        let identifier = u16::from_be_bytes([high, low]);
+        match (protocol, kind) {
+            (IpNumber::ICMP, 8) | (IpNumber::IPV6_ICMP, 128) => Self::EchoRequest(identifier),
+            (IpNumber::ICMP, 0) | (IpNumber::IPV6_ICMP, 129) => Self::EchoReply(identifier),
+            (IpNumber::ICMP, 3 | 11 | 12) | (IpNumber::IPV6_ICMP, 1..=4) => Self::Error,
+            _ => Self::Other,
         }
+    }
 }
 
 impl Transport {

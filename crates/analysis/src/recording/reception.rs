@@ -5,13 +5,16 @@ use std::{net::IpAddr, time::Duration};
 
 use anyhow::Result;
 use ipnet::Ipv6Net;
-use ratelimit_common::address::{Address, Family, Nat64Prefix};
+use ratelimit_common::{
+    address::{Address, Family, Nat64Prefix},
+    flow::Connection,
+};
 use ratelimit_policy::{clock::Moment, value::Source};
 
 use super::{
-    connections::Connections,
+    connections::{Connections, FirstFragments},
     link::Direction,
-    packet::{CapturedPacket, FIRST_EPHEMERAL_PORT, TcpKind, Transport},
+    packet::{CapturedPacket, Transport},
     segments::Segments,
     summary::{HostFrom, Summary},
 };
@@ -25,13 +28,22 @@ pub struct Received<'a> {
     pub packet: &'a CapturedPacket,
     /// The length from the IP header on.
     pub len: u32,
-    /// It belongs to a connection that the host opened.
-    pub reply: bool,
+    /// For a later fragment, that of its first if the two are judged together.
+    pub transport: Transport,
+    pub connection: Connection,
+}
+
+impl Received<'_> {
+    /// Whether it answers something that the host sent.
+    pub fn is_reply(&self) -> bool {
+        self.connection == Connection::OWN
+    }
 }
 
 pub struct Reception<V> {
     pub summary: Summary,
     connections: Connections,
+    first_fragments: FirstFragments,
     segments: Segments,
     nat64_prefixes: Vec<Nat64Prefix>,
     first_and_last: Option<(Moment, Moment)>,
@@ -51,6 +63,7 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
         Self {
             summary: Summary { host: host.to_vec(), host_from, ..Summary::default() },
             connections: Connections::new(),
+            first_fragments: FirstFragments::new(),
             segments: Segments::new(mtu),
             nat64_prefixes: [Nat64Prefix::WELL_KNOWN].into_iter().chain(configured).collect(),
             first_and_last: None,
@@ -60,18 +73,18 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
 
     pub fn take(&mut self, at: Moment, packet: &CapturedPacket) -> Result<()> {
         if self.summary.host_from == HostFrom::Limiter {
-            return self.deliver(at, packet, packet.len, looks_like_a_reply(packet));
+            return self.deliver(at, packet, packet.len, packet.label);
         }
         match self.direction(packet) {
             Direction::In => {
-                let reply = self.connections.received(&packet.headers);
+                let connection = self.connections.received(at, packet);
                 let mut lengths = self.segments.received(packet);
                 self.summary.merged += u64::from(lengths.len() > 1);
-                return lengths.try_for_each(|len| self.deliver(at, packet, len, reply));
+                return lengths.try_for_each(|len| self.deliver(at, packet, len, connection));
             }
             Direction::Out => {
                 self.summary.left_out.sent_by_host += 1;
-                self.connections.sent(&packet.headers);
+                self.connections.sent(at, packet);
                 self.segments.sent(packet);
             }
             Direction::Neither | Direction::Unknown => self.summary.left_out.for_others += 1,
@@ -102,14 +115,15 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
         at: Moment,
         packet: &CapturedPacket,
         len: u32,
-        reply: bool,
+        connection: Connection,
     ) -> Result<()> {
+        let (transport, connection) = self.first_fragments.resolve(packet, connection);
         self.first_and_last.get_or_insert((at, at)).1 = at;
         self.summary.received += 1;
-        self.summary.replies += u64::from(reply);
+        self.summary.replies += u64::from(connection == Connection::OWN);
         self.summary.without_ports += u64::from(packet.cut_short);
         let source = self.judged_as(packet.headers.source);
-        (self.visit)(&Received { at, source, packet, len, reply })
+        (self.visit)(&Received { at, source, packet, len, transport, connection })
     }
 
     fn judged_as(&self, sender: IpAddr) -> IpAddr {
@@ -117,14 +131,4 @@ impl<V: FnMut(&Received) -> Result<()>> Reception<V> {
         let prefix = self.nat64_prefixes.iter().find(|it| sender.is_ipv6() && it.contains(address));
         prefix.map_or(sender, |it| it.ipv4(address).to_ip(Family::IPV4))
     }
-}
-
-/// Guesses, when only incoming packets were captured: a reply goes from a well-known port to an
-/// ephemeral one.
-fn looks_like_a_reply(packet: &CapturedPacket) -> bool {
-    let transport = packet.headers.transport;
-    !matches!(transport, Transport::Tcp(_, TcpKind::Syn))
-        && transport
-            .ports()
-            .is_some_and(|it| it.source < 1024 && it.destination >= FIRST_EPHEMERAL_PORT)
 }

@@ -55,7 +55,9 @@ impl Segments {
         // trailer.
         const SLACK: u32 = 8;
         let (mtu, known) = (self.mtu(), self.given.or(self.announced).is_some());
-        if packet.headers.fragment || !(mtu + SLACK..=LONGEST_MERGED).contains(&packet.len) {
+        if packet.headers.fragment.is_some()
+            || !(mtu + SLACK..=LONGEST_MERGED).contains(&packet.len)
+        {
             return None;
         }
         match packet.headers.transport {

@@ -6,6 +6,7 @@ use pcap_file::{
     pcap::{PcapHeader, PcapPacket, PcapWriter},
 };
 use proptest::prelude::*;
+use ratelimit_common::flow::Connection;
 use ratelimit_lab::{Framing, Packet, TcpFlags, write_capture};
 use ratelimit_testing::{assert_refused, parsed, seeded};
 use tempfile::NamedTempFile;
@@ -42,7 +43,7 @@ fn known_host() -> Known {
 fn play(file: &NamedTempFile, known: Known) -> Result<(Vec<(u32, bool)>, Summary)> {
     let mut all = Vec::new();
     let summary = Recording::open(file.path(), known)?.play("", |received| {
-        all.push((received.len, received.reply));
+        all.push((received.len, received.is_reply()));
         Ok(())
     })?;
     Ok((all, summary))
@@ -136,6 +137,59 @@ fn replies_are_those_of_connections_that_the_host_opened() {
     assert_eq!(replies(&exchange(HOST, PEER)), [true]);
     let (out, back) = (udp(HOST, PEER, (51820, 41000)), udp(PEER, HOST, (41000, 51820)));
     assert_eq!(replies(&[back.clone(), out, back]), [false; 2]);
+}
+
+fn connections(frames: impl IntoIterator<Item = Vec<u8>>) -> Vec<Connection> {
+    let mut all = Vec::new();
+    let recording = Recording::open(file(frames).path(), known_host()).unwrap();
+    recording
+        .play("", |received| {
+            all.push(received.connection);
+            Ok(())
+        })
+        .unwrap();
+    all
+}
+
+fn frames(packets: &[Packet]) -> Vec<Vec<u8>> {
+    packets.iter().map(|packet| packet.frame().unwrap()).collect()
+}
+
+#[test]
+fn a_connection_is_established_by_the_ack_that_fits_the_syn_ack() {
+    let segment = |from, to, ports, flags, numbers: [u32; 2]| {
+        let mut frame = tcp(from, to, ports, flags).frame().unwrap();
+        frame[38..46].copy_from_slice(numbers.map(u32::to_be_bytes).as_flattened());
+        frame
+    };
+    let back = |flags, acknowledged| segment(PEER, HOST, (40000, 80), flags, [0, acknowledged]);
+    let syn_ack = segment(HOST, PEER, (80, 40000), TcpFlags::SynAck, [700, 1]);
+    let [wrong, right, later] = [5, 701, 9000].map(|number| back(TcpFlags::Ack, number));
+    assert_eq!(
+        connections([back(TcpFlags::Syn, 0), syn_ack, wrong, right, later]),
+        [Connection::NONE, Connection::NONE, Connection::ESTABLISHED, Connection::ESTABLISHED]
+    );
+}
+
+#[test]
+fn a_server_s_clients_send_no_replies_even_if_it_is_the_first_to_be_captured() {
+    let (out, back) = (udp(HOST, PEER, (27015, 27005)), udp(PEER, HOST, (27005, 27015)));
+    assert_eq!(replies(&[out.clone(), back.clone(), out, back]), [false; 2]);
+    let (out, back) = (udp(HOST, PEER, (5300, 53)), udp(PEER, HOST, (53, 5300)));
+    assert_eq!(replies(&[back.clone(), out.clone(), back.clone()]), [false; 2]);
+    assert_eq!(replies(&[out, back]), [true]);
+}
+
+#[test]
+fn pings_errors_and_fragments_are_replies_only_if_the_host_sent_something() {
+    let icmp = |from, to, kind| Packet::icmp(parsed(from), parsed(to), kind, 0);
+    let [question, answer] = exchange(HOST, PEER);
+    let error = icmp("10.0.0.1", HOST, 3).payload(&question.bytes(Framing::Ip).unwrap()[..28]);
+    let mut arriving = frames(&[icmp(PEER, HOST, 0), error]);
+    arriving.extend(answer.size(2900).fragments(Framing::Ethernet, 1480).unwrap());
+    assert_eq!(connections(arriving.clone()), [Connection::NONE; 4]);
+    let asked = [frames(&[icmp(HOST, PEER, 8), question]), arriving].concat();
+    assert_eq!(connections(asked), [Connection::OWN; 4]);
 }
 
 #[test]

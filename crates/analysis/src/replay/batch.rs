@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use ratelimit_dataplane::kernel::{Arrival, Connection};
+use anyhow::Result;
+use ratelimit_common::flow::Flow;
+use ratelimit_dataplane::kernel::{Arrival, Judgement, Simulation};
 
 use crate::recording::{ETHERNET_LEN, Received};
 
@@ -16,12 +18,17 @@ pub struct Batch {
     frames: Vec<u8>,
     /// Each has an empty `frame`, and comes with the length of its part of `frames`.
     arrivals: Vec<(usize, Arrival<'static>)>,
+    /// The positions of the ICMP errors that quote a real flow, and those flows.
+    quoted: Vec<(usize, Flow)>,
 }
 
 impl Batch {
-    pub fn push(&mut self, &Received { at, source, packet, len, reply }: &Received) {
+    pub fn push(&mut self, received: &Received) {
+        let &Received { at, source, packet, len, connection, .. } = received;
+        if received.is_reply() {
+            self.quoted.extend(packet.quoted_flow().map(|flow| (self.arrivals.len(), flow)));
+        }
         let frame_len = len.saturating_add(ETHERNET_LEN as u32);
-        let connection = if reply { Connection::OWN } else { Connection::NONE };
         let arrival = Arrival { frame: &[], frame_len, at, cpu: 0, connection };
         self.sources.push((source, packet.headers.source));
         self.frames.extend_from_slice(&packet.frame);
@@ -32,7 +39,18 @@ impl Batch {
         self.arrivals.len() >= PACKETS
     }
 
-    pub fn arrivals(&self) -> Vec<Arrival<'_>> {
+    /// The program looks a quoted flow up in its own tables, so it must hear of it just before.
+    pub fn judge(&self, simulation: &mut Simulation) -> Result<Vec<Judgement>> {
+        let (arrivals, mut judgements) = (self.arrivals(), Vec::with_capacity(PACKETS));
+        for &(position, flow) in &self.quoted {
+            judgements.extend(simulation.judge(&arrivals[judgements.len()..position])?);
+            simulation.assume_sent(flow, arrivals[position].at);
+        }
+        judgements.extend(simulation.judge(&arrivals[judgements.len()..])?);
+        Ok(judgements)
+    }
+
+    fn arrivals(&self) -> Vec<Arrival<'_>> {
         let mut rest = &self.frames[..];
         let whole = |&(len, arrival): &(usize, Arrival)| {
             let frame;

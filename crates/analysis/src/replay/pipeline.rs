@@ -24,7 +24,7 @@ pub fn run(
         let (to_tally, judged) = sync_channel(QUEUED_BATCHES);
         let judging = scope.spawn(move || -> Result<()> {
             for batch in read {
-                let judgements = simulation.judge(&batch.arrivals())?;
+                let judgements = batch.judge(simulation)?;
                 to_tally.send(iter::zip(batch.sources, judgements))?;
             }
             Ok(())

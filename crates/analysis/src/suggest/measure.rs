@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use foldhash::HashMap;
 use ipnet::IpNet;
-use ratelimit_common::time::SECOND;
+use ratelimit_common::{flow::Connection, time::SECOND};
 use ratelimit_policy::{clock::Moment, model::Prefixes};
 
 use super::{
@@ -27,8 +27,10 @@ type SenderKey = (u8, IpNet);
 
 #[derive(Default)]
 struct Sender {
-    /// Excludes replies on the host's own connections, which use tokens but are never dropped.
+    /// Those that a limit would meet.
     packets: u64,
+    /// Those on established connections, since the first of the others.
+    established: u64,
     peak: Peak,
     /// The time at which a token bucket of unlimited size would be full again, multiplied by the
     /// service's rate.
@@ -64,7 +66,7 @@ pub struct Measurement<'a> {
 }
 
 fn key(services: &Services, received: &Received) -> Option<SenderKey> {
-    let position = services.position(received.packet.headers.transport)?;
+    let position = services.position(received)?;
     Some((position as u8, Prefixes::SOURCE.network(received.source)))
 }
 
@@ -74,7 +76,9 @@ impl<'a> Measurement<'a> {
         for (position, service) in services.busy.iter().enumerate() {
             let loads = (measurement.senders_to(position))
                 .map(|(_, it)| SourceLoad { packets: it.packets, peak: it.peak.per_second });
-            let peak = limits::ordinary_peak(loads.collect(), service.min_peak());
+            let clients = measurement.senders_to(position).filter(|(_, it)| it.is_tcp_client());
+            let needed = clients.map(|(_, it)| it.peak.per_second).max().unwrap_or(0);
+            let peak = limits::ordinary_peak(loads.collect(), service.min_peak()).max(needed);
             let totals = &mut measurement.totals[position];
             (totals.ordinary_peak, totals.rate) = (peak, limits::rate(peak));
         }
@@ -87,11 +91,17 @@ impl<'a> Measurement<'a> {
         let mut totals = vec![ServiceTotals::default(); services.busy.len()];
         let summary = recording.play("Measuring rates", |received| {
             let Some(key) = key(services, received) else { return Ok(()) };
+            if received.connection == Connection::ESTABLISHED {
+                if let Some(sender) = senders.get_mut(&key) {
+                    sender.established += 1;
+                }
+                return Ok(());
+            }
             let sender = senders.entry(key);
             if sender.peak.per_second == 0 {
                 totals[usize::from(key.0)].newcomers.add(received.at);
             }
-            sender.packets += u64::from(!received.reply);
+            sender.packets += 1;
             sender.peak.add(received.at);
             Ok(())
         })?;
@@ -101,7 +111,11 @@ impl<'a> Measurement<'a> {
 
     fn add_bursts(&mut self, recording: &Recording) -> Result<()> {
         recording.play("Measuring bursts", |received| {
-            let Some(key) = key(self.services, received) else { return Ok(()) };
+            let Some(key) =
+                key(self.services, received).filter(|_| received.connection == Connection::NONE)
+            else {
+                return Ok(());
+            };
             let (totals, sender) =
                 (&mut self.totals[usize::from(key.0)], self.senders.get_mut(&key));
             // A source that was evicted is among the lightest, so it is ordinary.
@@ -109,7 +123,7 @@ impl<'a> Measurement<'a> {
                 totals.ordinary.add(received.at);
             }
             if let Some(sender) = sender {
-                sender.spend(received.at, totals.rate, received.reply);
+                sender.spend(received.at, totals.rate);
             }
             Ok(())
         })?;
@@ -118,7 +132,7 @@ impl<'a> Measurement<'a> {
 
     fn senders_to(&self, position: usize) -> impl Iterator<Item = (IpNet, &Sender)> {
         (self.senders.iter())
-            .filter(move |((of, _), sender)| usize::from(*of) == position && sender.packets > 0)
+            .filter(move |((of, _), _)| usize::from(*of) == position)
             .map(|((_, source), sender)| (*source, sender))
     }
 
@@ -161,16 +175,19 @@ impl<'a> Measurement<'a> {
 
 impl ServiceTotals {
     fn has_outlier(&self, sender: &Sender) -> bool {
-        sender.packets > 0 && sender.peak.per_second > self.ordinary_peak
+        sender.peak.per_second > self.ordinary_peak
     }
 }
 
 impl Sender {
-    fn spend(&mut self, at: Moment, rate: u64, reply: bool) {
+    /// Whether it uses the connections that it opens, as a flood of SYNs or stray packets does not.
+    fn is_tcp_client(&self) -> bool {
+        self.established >= self.packets
+    }
+
+    fn spend(&mut self, at: Moment, rate: u64) {
         let (now, token) = (u128::from(at.0) * u128::from(rate), u128::from(SECOND));
         self.full_at = self.full_at.max(now) + token;
-        if !reply {
-            self.burst = self.burst.max((self.full_at - now).div_ceil(token) as u64);
-        }
+        self.burst = self.burst.max((self.full_at - now).div_ceil(token) as u64);
     }
 }

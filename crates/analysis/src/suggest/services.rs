@@ -5,7 +5,9 @@ use std::{cmp::Reverse, net::IpAddr};
 use anyhow::Result;
 use foldhash::HashMap;
 
-use crate::recording::{Recording, TcpKind, Transport};
+use ratelimit_common::flow::Connection;
+
+use crate::recording::{Received, Recording, TcpKind, Transport};
 
 const MAX_SERVICES: usize = 16;
 const MIN_PACKETS: u64 = 100;
@@ -16,6 +18,7 @@ const MANY_PORTS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Service {
+    /// Only new connections and stray packets.
     Tcp(u16),
     Udp(u16),
     Icmp,
@@ -28,13 +31,15 @@ pub enum Service {
 /// The busy services, the busiest first.
 pub struct Services {
     pub busy: Vec<Service>,
-    /// Packets that belong to none of them, without replies.
+    /// Packets that belong to none of them, without replies and established connections.
     pub uncovered: u64,
 }
 
 #[derive(Default)]
 struct Load {
     packets: u64,
+    /// Those of them that belong to no established connection.
+    limitable: u64,
     first_source: Option<IpAddr>,
     several_sources: bool,
 }
@@ -47,7 +52,7 @@ impl Service {
             Transport::Tcp(ports, _) if ports.destination == SSH => return None,
             Transport::Tcp(ports, _) if ports.destination != 0 => Self::Tcp(ports.destination),
             Transport::Udp(ports) if ports.destination != 0 => Self::Udp(ports.destination),
-            Transport::Icmp => Self::Icmp,
+            Transport::Icmp(_) => Self::Icmp,
             Transport::NeighbourDiscovery => return None,
             _ => Self::Rest,
         })
@@ -66,14 +71,17 @@ impl Service {
     /// The first lines of its rule in a configuration.
     pub fn heading(self) -> String {
         let conditions = match self {
-            Self::Tcp(port) => format!("protocol = \"tcp\"\nports = [{port}]"),
+            Self::Tcp(port) => format!("protocol = \"tcp\"\nports = [{port}]\nestablished = false"),
             Self::Udp(port) => format!("protocol = \"udp\"\nports = [{port}]"),
             Self::Icmp => "protocol = \"icmp\"".to_owned(),
             Self::Ssh => format!("protocol = \"tcp\"\nports = [{SSH}]\nsyn = true"),
             Self::Rest => {
                 let ssh =
                     format!("protocol = \"tcp\"\nports = [{SSH}]\nsyn = false\naction = \"pass\"");
-                return format!("[[rule]]\nname = \"ssh-sessions\"\n{ssh}\n\n[default]");
+                let transfers = "name = \"transfers\"\nestablished = true\naction = \"pass\"";
+                return format!(
+                    "[[rule]]\nname = \"ssh-sessions\"\n{ssh}\n\n[[rule]]\n{transfers}\n\n[default]"
+                );
             }
         };
         format!("[[rule]]\nname = \"{}\"\n{conditions}", self.name())
@@ -81,8 +89,13 @@ impl Service {
 
     /// A source with this many packets a second is never an outlier, however quiet the others are.
     pub fn min_peak(self) -> u32 {
-        // The default rule also covers traffic that did not occur during the capture.
-        if self == Self::Rest { 500 } else { 10 }
+        match self {
+            // The default rule also covers traffic that did not occur during the capture.
+            Self::Rest => 500,
+            // One page can take a connection for each of its files.
+            Self::Tcp(_) => 100,
+            _ => 10,
+        }
     }
 }
 
@@ -90,10 +103,11 @@ impl Services {
     pub fn of(recording: &Recording) -> Result<Self> {
         let mut loads = HashMap::<Service, Load>::default();
         recording.play("Finding the services", |received| {
-            let headers = &received.packet.headers;
-            if let Some(service) = Service::of(headers.transport).filter(|_| !received.reply) {
+            if let Some(service) = Service::of(received.transport).filter(|_| !received.is_reply())
+            {
                 let load = loads.entry(service).or_default();
                 load.packets += 1;
+                load.limitable += u64::from(received.connection == Connection::NONE);
                 load.several_sources |=
                     *load.first_source.get_or_insert(received.source) != received.source;
             }
@@ -113,9 +127,11 @@ impl Services {
         };
         let busy: Vec<_> = loads.iter().filter(is_busy).take(MAX_SERVICES).collect();
         let covered: u64 = busy.iter().map(|(_, load)| load.packets).sum();
+        let limitable = |(_, load): &(Service, Load)| load.limitable;
         let mut services = Self {
             busy: busy.iter().map(|(service, _)| *service).collect(),
-            uncovered: loads.iter().map(|(_, load)| load.packets).sum::<u64>() - covered,
+            uncovered: loads.iter().map(limitable).sum::<u64>()
+                - busy.iter().copied().map(limitable).sum::<u64>(),
         };
         if services.uncovered >= MIN_PACKETS.max(covered) {
             services.busy.push(Service::Rest);
@@ -124,9 +140,9 @@ impl Services {
         Ok(services)
     }
 
-    /// The position in `busy` of the service whose rule would match such a packet.
-    pub fn position(&self, transport: Transport) -> Option<usize> {
-        let service = Service::of(transport)?;
+    /// The position in `busy` of the service that a packet is for, unless it is a reply.
+    pub fn position(&self, received: &Received) -> Option<usize> {
+        let service = Service::of(received.transport).filter(|_| !received.is_reply())?;
         self.busy.iter().position(|&busy| busy == service || busy == Service::Rest)
     }
 }

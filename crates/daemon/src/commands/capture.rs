@@ -8,7 +8,7 @@ use ratelimit_api::{
     report::{Stats, Verdicts},
 };
 use ratelimit_dataplane::{
-    kernel::{Filter, TapOptions, TapReader},
+    kernel::{Egress, Filter, TapOptions, TapReader},
     snapshot,
 };
 use tokio::time::{Instant, timeout};
@@ -30,6 +30,8 @@ const WAIT_FOR_TAP: Duration = Duration::from_secs(1);
 struct Stream {
     reader: TapReader,
     encoder: Encoder,
+    /// For `suggest`, which must know the connection of each packet.
+    egress: Option<Egress>,
     request: CaptureRequest,
     captured: u64,
     last_sent: Option<Instant>,
@@ -45,9 +47,15 @@ pub async fn run(
         "another `capture` or `suggest` is watching this limiter; end it, or wait for it",
     )?;
     let (kind, encoder) = (request.packets, Encoder::new(request.packets)?);
+    let egress = match kind {
+        CaptureKind::Dropped => None,
+        CaptureKind::Headers { .. } => {
+            Some(handle.with(|it| it.enforcer.filter.load_egress()).await?)
+        }
+    };
     let (reader, before) = handle.with(move |it| start_tap(&mut it.enforcer.filter, kind)).await?;
     info!(by = caller.to_string(), "capture started");
-    let mut stream = Stream { reader, encoder, request, captured: 0, last_sent: None };
+    let mut stream = Stream { reader, encoder, egress, request, captured: 0, last_sent: None };
     let streamed = stream.run(client).await;
     let after = handle.with(move |it| stop_tap(&mut it.enforcer.filter, kind)).await?;
     info!("capture ended");
@@ -96,9 +104,10 @@ impl Stream {
 
     async fn send(&mut self, client: &mut Connection) -> Result<()> {
         let (earlier, mut encoded) = (self.captured, Ok(()));
+        let flows = self.egress.as_ref().map(Egress::flows).transpose()?;
         self.reader.drain(|sample| {
             if self.captured < self.request.count && encoded.is_ok() {
-                encoded = self.encoder.add(sample);
+                encoded = self.encoder.add(sample, flows.as_ref());
                 self.captured += 1;
             }
         });

@@ -96,6 +96,10 @@ impl Flows {
             .adopt(flow.id(state.seed.get()), is_own);
     }
 
+    pub fn tracker(&self) -> Tracker<'_, &[FlowLine]> {
+        Tracker { state: &self.state[0], lines: &self.lines[..], now: self.now }
+    }
+
     /// For a UDP port whose clients came before the filter: all that it sends in the next `time`, or
     /// up to a quarter of a second less, counts as an answer.
     pub fn assume_answers(&self, port: u16, time: Duration) {

@@ -5,7 +5,11 @@ use std::{mem::offset_of, sync::Arc, time::Duration};
 use anyhow::{Result, ensure};
 use aya::programs::{TestRun, TestRunOptions};
 use ratelimit_common::{
-    flow::Connection, outcome::Outcome, policy::RuleSlot, settings::TestInput, time::Tick,
+    flow::{Connection, Departure, Flow, FlowLine, FlowState, FlowTime, Sender, Tracker},
+    outcome::Outcome,
+    policy::{RuleSlot, Transport},
+    settings::TestInput,
+    time::Tick,
 };
 use ratelimit_policy::{
     clock::{Moment, nanos},
@@ -19,6 +23,7 @@ pub struct Simulation {
     pub filter: Filter,
     runner: BatchRunner,
     inputs: Mapped<TestInput>,
+    flows: (Mapped<FlowState>, Mapped<FlowLine>),
     /// Positions in the policy's rules, by slot.
     positions: Vec<Option<usize>>,
 }
@@ -56,7 +61,8 @@ impl Simulation {
         let runner = filter.load("replay", Framing::Ethernet)?.behind_batch_runner()?;
         let (inputs, positions) =
             (Mapped::new(&filter.maps.test_inputs)?, vec![None; RuleSlot::COUNT.into()]);
-        Ok(Self { filter, runner, inputs, positions })
+        let flows = (filter.maps.flow_state()?, Mapped::new(&filter.maps.flows)?);
+        Ok(Self { filter, runner, inputs, flows, positions })
     }
 
     /// `None` keeps the lists that are loaded.
@@ -94,6 +100,19 @@ impl Simulation {
             .test_run(TestRunOptions { data_in: Some(frame), ..TestRunOptions::new() });
         ensure!(run?.return_value as i32 == -1, "the TC program did not hand the packet on");
         Ok(())
+    }
+
+    /// Lets ICMP errors quote `flow`, without making it one of the host's own.
+    pub fn assume_sent(&self, flow: Flow, at: Moment) {
+        let (state, tick) = (&self.flows.0[0], nanos(self.filter.maps.sizes.machine.tick));
+        let now = FlowTime::of_tick(Tick(at.0 / tick), FlowTime::scale(tick));
+        let (tracker, id) =
+            (Tracker { state, lines: &self.flows.1[..], now }, flow.id(state.seed.get()));
+        tracker.adopt(id, false);
+        if flow.protocol != u32::from(Transport::TCP) {
+            // A client's mark may be there already, and shows no answer yet.
+            tracker.send_datagram(id, || Sender::UNKNOWN, Departure::Transit);
+        }
     }
 
     fn queue(&mut self, batch: &[Arrival]) -> Result<()> {
