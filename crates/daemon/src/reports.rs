@@ -22,7 +22,8 @@ pub fn stats(daemon: &mut Daemon) -> Result<Stats> {
         &counters,
         earlier,
         interval,
-    ))
+    )
+    .with_established_drops(daemon.enforcer.filter.established_drops()))
 }
 
 pub fn status(daemon: &Daemon, listing: &Listing) -> Result<Status> {
@@ -108,7 +109,8 @@ pub fn restricts(daemon: &Daemon, listing: &Listing) -> bool {
 pub fn metrics(daemon: &Daemon) -> Result<Snapshot> {
     let listing = daemon.enforcer.listing();
     let (counters, status) = (daemon.enforcer.filter.counters()?, status(daemon, &listing)?);
-    Ok(Snapshot { counters, status, rules: listing.rules })
+    let established_drops = daemon.enforcer.filter.established_drops();
+    Ok(Snapshot { counters, established_drops, status, rules: listing.rules })
 }
 
 /// Names the first of the settings that are not in force. `list` names them all.

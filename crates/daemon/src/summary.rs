@@ -18,6 +18,10 @@ pub fn log_config(daemon: &Daemon, notes: &[String]) {
         ""
     };
     info!("default: {}; other rules: {}{dry}", default.limits, named.len());
+    let config = daemon.enforcer.config();
+    for note in listing.rules.iter().filter_map(|it| config.tcp_note(&it.name, &it.limits)) {
+        info!("{note}");
+    }
     for list in &daemon.lists {
         let troubled = list.warnings().next().is_some();
         let line = logging::one_line(list);

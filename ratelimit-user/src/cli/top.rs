@@ -10,8 +10,8 @@ use ratelimit_api::{
     report::{self, Ranking, Selection},
 };
 
-use super::{Context, options::Force};
-use crate::tui;
+use super::{Context, options::Force, output::print_note};
+use crate::{render::established_drops, tui};
 
 /// Show the heaviest sources
 ///
@@ -41,7 +41,11 @@ impl Top {
             return tui::run(instance, Selection { by, ..Selection::default() }, force.guard());
         }
         let count = output.rows(count);
-        output.print(&client.ask::<report::Top>(&Request::Top { by, count })?)
+        output.print(&client.ask::<report::Top>(&Request::Top { by, count })?)?;
+        if !output.json {
+            established_drops(&client.ask(&Request::Stats)?).for_each(|line| print_note(&line));
+        }
+        Ok(())
     }
 }
 

@@ -14,7 +14,7 @@ mod top;
 
 use std::fmt;
 
-pub use self::{diagnosis::Diagnosis, status::summary};
+pub use self::{diagnosis::Diagnosis, stats::established_drops, status::summary};
 
 /// [`fmt::Display`] for the reports, which belong to other crates.
 pub trait Render {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use ratelimit_api::report::{Count, Stats, Verdicts};
+use ratelimit_policy::value::printable;
 
 use super::{Render, text};
 
@@ -51,6 +52,23 @@ impl Render for Stats {
                     .flat_map(|it| verdict_lines(&it.verdicts, &format!("{kind} {}", it.name))),
             );
         }
-        write!(f, "{}\nRates are averages over {:.1}s.", text::table(lines), self.interval_seconds)
+        writeln!(f, "{}", text::table(lines))?;
+        established_drops(self).try_for_each(|line| writeln!(f, "{line}"))?;
+        write!(f, "Rates are averages over {:.1}s.", self.interval_seconds)
     }
+}
+
+/// A sentence for each rule whose drops have hit established connections.
+pub fn established_drops(stats: &Stats) -> impl Iterator<Item = String> {
+    let by_rule = stats.rules.iter().filter_map(|it| Some((&it.name, it.established_drops?)));
+    let unruled = stats.established_drops.saturating_sub(by_rule.clone().map(|it| it.1).sum());
+    let causes = by_rule.map(|(name, count)| (format!("rule {}", printable(name)), count));
+    causes.chain([("denies and bans".to_owned(), unruled)]).filter(|it| it.1 > 0).map(
+        |(cause, count)| {
+            format!(
+                "Drops by {cause} hit established TCP connections: at least {}.",
+                text::count(count)
+            )
+        },
+    )
 }

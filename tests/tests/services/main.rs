@@ -2,6 +2,7 @@
 
 mod fail2ban;
 mod fleet;
+mod nginx;
 mod prometheus;
 mod tcpdump;
 mod top;

@@ -13,18 +13,24 @@ const LIMIT: &str = "--rate 1/min --burst 20";
 /// In the last packet, so that the file shows when tcpdump has written all.
 const LAST: &[u8] = b"-end-";
 
-struct Tcpdump {
+pub struct Tcpdump {
     process: Process,
     path: String,
 }
 
 impl Tcpdump {
-    fn start(host: &Host, path: String, options: &str) -> Self {
+    pub fn start(host: &Host, path: String, options: &str) -> Self {
         let mut command = host.command("tcpdump");
         command.args(["-Z", "root", "-U", "-B", "65536", "-w", &path]).args(options.split(' '));
         let mut process = Process::spawn(command).unwrap();
         process.wait_ready(|it| Ok(it.output()?.contains("listening on"))).unwrap();
         Self { process, path }
+    }
+
+    /// Sends a last packet, and returns the path of the file.
+    pub fn end(self, bed: &Testbed) -> String {
+        bed.send(&[last_packet(bed.wire.addresses(Family::V4).server).frame().unwrap()]);
+        self.finish()
     }
 
     fn finish(mut self) -> String {

@@ -8,3 +8,4 @@ mod frames;
 mod handover;
 mod interfaces;
 mod own_traffic;
+mod reflection;

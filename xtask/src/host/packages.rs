@@ -29,9 +29,11 @@ pub enum Purpose {
 const PACKAGES: &[Package] = &[
     tool(Lab, "iproute2", "ip"),
     tool(Services, "busybox", "busybox"),
+    tool(Services, "curl", "curl"),
     tool(Services, "dnsmasq-base", "dnsmasq"),
     server(Services, "fail2ban", "fail2ban-server"),
     tool(Services, "faketime", "faketime"),
+    server(Services, "nginx", "nginx"),
     server(Services, "prometheus", "prometheus"),
     server(Services, "redis-server", "redis-server"),
     tool(Services, "openssl", "openssl"),

@@ -52,6 +52,7 @@ pub fn replay(
         &[],
         Duration::from_secs_f64(capture.seconds),
     );
+    let stats = stats.with_established_drops(simulation.filter.established_drops());
     let (sources, completeness) = tally.finish(count);
     Ok(Replay { stats, sources, completeness, capture })
 }

@@ -1,6 +1,6 @@
 //! The counters, summed by interface, rule and reason.
 
-use std::{collections::BTreeMap, ops::AddAssign};
+use std::{collections::BTreeMap, ops::AddAssign, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,9 @@ pub struct Stats {
     /// Packets that matched no rule, such as those of allowed and denied sources, are not in here.
     pub rules: Vec<Part>,
     pub interfaces: Vec<Part>,
+    /// At least so many drops, also of a dry run, have hit established TCP connections.
+    #[serde(default)]
+    pub established_drops: u64,
     /// The rates are averages over this time.
     pub interval_seconds: f64,
 }
@@ -21,6 +24,9 @@ pub struct Part {
     pub name: String,
     #[serde(flatten)]
     pub verdicts: Verdicts,
+    /// A rule's share of [`Stats::established_drops`]. An interface has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub established_drops: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,11 +61,21 @@ impl Stats {
             ..Self::default()
         }
     }
+
+    /// `drops` is by rule, with `None` for denied and banned sources.
+    pub fn with_established_drops(mut self, drops: Vec<(Option<Arc<str>>, u64)>) -> Self {
+        self.established_drops = drops.iter().map(|(_, count)| count).sum();
+        for part in &mut self.rules {
+            let own = drops.iter().find(|(rule, _)| rule.as_deref() == Some(&part.name));
+            part.established_drops = Some(own.map_or(0, |(_, count)| *count));
+        }
+        self
+    }
 }
 
 impl Part {
     fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), verdicts: Verdicts::default() }
+        Self { name: name.to_owned(), verdicts: Verdicts::default(), established_drops: None }
     }
 
     /// Adds the part if it is not there yet.

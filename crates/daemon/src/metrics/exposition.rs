@@ -1,6 +1,6 @@
 //! The metrics: their names, meanings and values.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use prometheus_client::{
     collector::Collector,
@@ -18,6 +18,8 @@ use super::series::{Series, Sum};
 #[derive(Debug)]
 pub struct Snapshot {
     pub counters: Vec<Counter>,
+    /// By rule, with `None` for denied and banned sources.
+    pub established_drops: Vec<(Option<Arc<str>>, u64)>,
     pub status: Status,
     pub rules: Vec<ListedRule>,
 }
@@ -44,6 +46,17 @@ impl Snapshot {
         family("bytes", "Bytes of those packets.", false, |it| it.bytes)?;
         let help = "Dropped packets that a dry rule would have dropped as well.";
         family("overlapping_packets", help, true, |it| it.packets)
+    }
+
+    fn encode_established_drops(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help = "A lower bound on the drops that hit established TCP connections.";
+        let mut family =
+            encoder.encode_descriptor("established_drops", help, None, MetricType::Counter)?;
+        self.rules.iter().map(|rule| Some(&*rule.name)).chain([None]).try_for_each(|rule| {
+            let found = self.established_drops.iter().find(|(of, _)| of.as_deref() == rule);
+            let labels = [("rule", rule.unwrap_or(""))];
+            ConstCounter::new(found.map_or(0, |it| it.1)).encode(family.encode_family(&labels)?)
+        })
     }
 
     fn encode_gauges(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
@@ -89,6 +102,7 @@ impl Snapshot {
 impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.encode_counters(&mut encoder)?;
+        self.encode_established_drops(&mut encoder)?;
         self.encode_gauges(&mut encoder)
     }
 }

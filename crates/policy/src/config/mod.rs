@@ -8,6 +8,7 @@ mod raw;
 mod rule;
 #[cfg(test)]
 mod tests;
+mod transfers;
 
 use std::{
     net::SocketAddr,

@@ -73,7 +73,8 @@ impl Changes {
         request.limit.validate_among(&results)?;
 
         let allowed = request.source.map(|source| next.still_allowed(&[source], config, now));
-        let notes = moved.into_iter().chain(allowed.into_iter().flatten()).collect();
+        let tcp = rules.iter().filter_map(|it| config.tcp_note(&it.rule, &it.new));
+        let notes = tcp.chain(moved).chain(allowed.into_iter().flatten()).collect();
         *self = next;
         Ok(SetOutcome { scope: scope(&target), rules, duration: request.duration, notes })
     }

@@ -6,13 +6,14 @@ use ratatui::{
     Frame,
     layout::{Constraint, Rect},
     style::Stylize,
+    text::Line,
     widgets::{Cell, Row, Table},
 };
 use ratelimit_api::report::{Count, Overview, Verdicts};
 use ratelimit_dataplane::kernel::Reason;
 
 use super::{DROPPED, PASSED, WOULD_DROP, escaped, headings, number, panel};
-use crate::tui::history::is_current;
+use crate::{render::text, tui::history::is_current};
 
 /// The borders and the headings.
 const FRAME: u16 = 3;
@@ -20,6 +21,7 @@ const FRAME: u16 = 3;
 struct RuleRow<'a> {
     name: &'a str,
     effect: &'a str,
+    established_drops: u64,
     /// Dropped, would drop and passed, in packets a second.
     rates: [f64; 3],
 }
@@ -40,10 +42,15 @@ pub fn draw(frame: &mut Frame, area: Rect, overview: &Overview) {
     }
     let longest = rules.iter().take(room).map(|rule| escaped(rule.name).width()).max();
     let name_width = (longest.unwrap_or(0) as u16).max(4).min(area.width / 4);
-    let rows = rules.into_iter().map(|RuleRow { name, effect, rates }| {
+    let rows = rules.into_iter().map(|RuleRow { name, effect, established_drops, rates }| {
         let rates = rates.map(|rate| is_current(&overview.stats).then_some(rate));
         let numbers = rates.into_iter().zip([DROPPED, WOULD_DROP, PASSED]);
-        let words = [escaped(name), escaped(effect)].map(Cell::from);
+        let mut effect = Line::from(escaped(effect));
+        if established_drops > 0 {
+            let count = text::short(established_drops as f64);
+            effect.push_span(format!(" · {count}+ established drops").fg(DROPPED));
+        }
+        let words = [Cell::from(escaped(name)), Cell::from(effect)];
         Row::new(words.into_iter().chain(numbers.map(|(rate, colour)| number(rate, colour))))
     });
     let widths = [Constraint::Length(name_width), Constraint::Fill(1)];
@@ -59,13 +66,24 @@ fn rules(Overview { stats, rules, .. }: &Overview) -> Vec<RuleRow<'_>> {
     let before = [Reason::Denied, Reason::Banned].into_iter().filter_map(|reason| {
         let counts = [reasons, would_drop_reasons].map(|it| it.get(reason.name()).copied());
         let [dropped, would_drop] = counts.map(|count| count.map_or(0.0, rate));
-        let rule = RuleRow { name: "-", effect: reason.name(), rates: [dropped, would_drop, 0.0] };
+        let rule = RuleRow {
+            name: "-",
+            effect: reason.name(),
+            established_drops: 0,
+            rates: [dropped, would_drop, 0.0],
+        };
         counts.iter().any(Option::is_some).then_some(rule)
     });
     let named = stats.rules.iter().map(|part| {
         let Verdicts { dropped, would_drop, passed, .. } = part.verdicts;
         let effect = rules.get(&part.name).map_or("", String::as_str);
-        RuleRow { name: &part.name, effect, rates: [dropped, would_drop, passed].map(rate) }
+        let established_drops = part.established_drops.unwrap_or(0);
+        RuleRow {
+            name: &part.name,
+            effect,
+            established_drops,
+            rates: [dropped, would_drop, passed].map(rate),
+        }
     });
     before.chain(named).collect()
 }

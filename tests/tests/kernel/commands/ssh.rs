@@ -78,6 +78,23 @@ fn a_reload_that_cuts_the_caller_needs_force() {
 }
 
 #[test]
+fn the_guard_takes_the_caller_s_connection_for_an_established_one() {
+    let bed = Testbed::new();
+    let _daemon = bed.start_with_config("# Nothing.");
+    let rule =
+        |name, keys, action| format!("[[rule]]\nname = '{name}'\n{keys}\naction = '{action}'\n");
+    for (config, code) in [
+        (rule("shut", "established = true", "drop"), 1),
+        (rule("shut", "established = false", "drop"), 0),
+        (rule("open", "established = true", "pass") + &rule("shut", "ports = [22]", "drop"), 0),
+        (rule("new", "established = false", "pass") + &rule("shut", "ports = [22]", "drop"), 1),
+    ] {
+        bed.write_config(&config);
+        assert_eq!(over_ssh(&bed, FLOODER, "", "reload").code, code, "{config}");
+    }
+}
+
+#[test]
 fn the_guard_refuses_exactly_what_the_filter_then_drops() {
     let bed = Testbed::new();
     let _daemon = bed.start_with_config("# Nothing.");
