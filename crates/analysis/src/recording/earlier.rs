@@ -10,7 +10,7 @@ use super::{
 
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 /// The lowest port that any common system gives to a connection that it opens.
-const FIRST_EPHEMERAL_PORT: u16 = 32768;
+pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
 /// Until then a datagram may well answer one that the capture lacks.
 const ANSWERS_END: Moment = Moment(START.0 + SECOND);
 /// By then every UDP flow that is kept alive through NAT has shown.

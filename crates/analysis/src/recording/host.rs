@@ -10,8 +10,9 @@ use foldhash::{HashMap, HashSet};
 use schnellru::{ByLength, LruMap};
 
 use super::{
+    earlier::FIRST_EPHEMERAL_PORT,
     link::{Direction, IpPayload, Mac},
-    packet::{CapturedPacket, FIRST_EPHEMERAL_PORT, TcpKind, Transport},
+    packet::{CapturedPacket, TcpKind, Transport},
 };
 
 const MAX_CONVERSATIONS: usize = 1 << 14;
