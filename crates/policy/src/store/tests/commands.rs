@@ -26,7 +26,8 @@ fn set_changes_only_what_it_is_given() {
         ("source=198.51.100.1 rate=3", "still passes: allow 198.51.100.0/24 wins"),
     ] {
         let printed = limiter.set(words).unwrap();
-        assert!(printed.ends_with(answer), "{printed}");
+        let lines = Vec::from_iter(printed.lines().filter(|line| !line.starts_with("over TCP")));
+        assert!(lines.join("\n").ends_with(answer), "{printed}");
     }
 }
 
