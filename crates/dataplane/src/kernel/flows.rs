@@ -98,13 +98,16 @@ impl Flows {
             remote_port: remote.port(),
             protocol: protocol.into(),
         };
-        Tracker { state, lines: &self.lines[..], now: self.now }
-            .adopt(flow.id(state.seed.get()), is_own);
+        self.tracker().adopt(flow.id(state.seed.get()), is_own);
     }
 
     /// Forgets the host's own UDP flows and pings.
     pub fn forget_datagrams(&self) {
-        Tracker { state: &self.state[0], lines: &self.lines[..], now: self.now }.forget_datagrams();
+        self.tracker().forget_datagrams();
+    }
+
+    pub fn tracker(&self) -> Tracker<'_, &[FlowLine]> {
+        Tracker { state: &self.state[0], lines: &self.lines[..], now: self.now }
     }
 
     /// For a UDP port whose clients came before the filter: all that it sends in the next `time`, or
