@@ -1,6 +1,11 @@
 //! The TC program, and what the daemon adds to the tables of flows.
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use aya::{
@@ -49,14 +54,14 @@ impl Egress {
         Ok(indexes)
     }
 
-    /// The tables, as of now.
     pub fn flows(&self) -> Result<Flows> {
         let clock: &Xdp = self.ebpf.program(Self::CLOCK).context("no XDP program")?.try_into()?;
         let data_in = Some(&[0; libc::ETH_HLEN as usize][..]);
-        let now = FlowTime(
+        let time = FlowTime(
             clock.test_run(TestRunOptions { data_in, ..TestRunOptions::new() })?.return_value,
         );
-        Ok(Flows { state: self.maps.flow_state()?, lines: Mapped::new(&self.maps.flows)?, now })
+        let clock = (time, Instant::now());
+        Ok(Flows { state: self.maps.flow_state()?, lines: Mapped::new(&self.maps.flows)?, clock })
     }
 }
 
@@ -85,7 +90,8 @@ pub struct KnownFlow {
 pub struct Flows {
     state: Mapped<FlowState>,
     lines: Mapped<FlowLine>,
-    now: FlowTime,
+    /// The programs' time, and when it was read.
+    clock: (FlowTime, Instant),
 }
 
 impl Flows {
@@ -106,14 +112,17 @@ impl Flows {
         self.tracker().forget_datagrams();
     }
 
+    /// Do not keep it: a step behind the programs' time, it takes their entries for dead ones.
     pub fn tracker(&self) -> Tracker<'_, &[FlowLine]> {
-        Tracker { state: &self.state[0], lines: &self.lines[..], now: self.now }
+        let (time, read_at) = self.clock;
+        let steps = (read_at.elapsed().as_secs_f32() * FlowTime::PER_SECOND as f32).round();
+        Tracker { state: &self.state[0], lines: &self.lines[..], now: time.plus(steps as u32) }
     }
 
     /// For a UDP port whose clients came before the filter: all that it sends in the next `time`, or
     /// up to a quarter of a second less, counts as an answer.
     pub fn assume_answers(&self, port: u16, time: Duration) {
         let quarters = (time.as_secs_f32() * FlowTime::PER_SECOND as f32) as u32;
-        self.state[0].served.assume_answers_until(port, self.now.plus(quarters));
+        self.state[0].served.assume_answers_until(port, self.clock.0.plus(quarters));
     }
 }

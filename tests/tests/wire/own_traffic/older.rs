@@ -1,14 +1,18 @@
 //! Flows that began before the filter.
 
-use std::{thread, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    thread,
+    time::Duration,
+};
 
 use ratelimit_tests::{
-    Family, Testbed, ip, repeat_during,
+    Family, Testbed, Verdict, eventually, ip, repeat_during,
     sockets::{Connection, ask, tell, udp},
 };
 
 use super::container::{Container, Network};
-use super::{STRICT, TRIES, gets_every_reply, is_limited};
+use super::{STRICT, TRIES, datagram, gets_every_reply, is_limited};
 
 #[test]
 fn a_download_that_is_running_loses_no_packet_at_the_start_or_at_a_reload() {
@@ -56,6 +60,24 @@ fn conntrack_knows_those_of_containers_and_of_unconnected_sockets() {
         }
         assert_eq!(bed.counters().dropped, 0, "{network:?}");
     }
+}
+
+/// Far more than the daemon reads before it is ready. Those that are in use meanwhile must stay.
+#[test]
+fn a_hundred_thousand_are_found_in_the_background() {
+    let (bed, _container) = Container::behind(Network::Routed);
+    bed.server.write("/proc/sys/net/netfilter/nf_conntrack_udp_timeout", "300").unwrap();
+    let socket = udp(&bed.server, bed.wire.addresses(Family::V4).server, 0);
+    let own = socket.local_addr().unwrap();
+    let peers = (0..100_000).map(|n| SocketAddr::from((Ipv4Addr::from(0x6440_0000 + n), 53)));
+    peers.clone().for_each(|peer| assert!(socket.send_to(b"?", peer).is_ok()));
+    drop(socket);
+    let _daemon = bed.start(STRICT);
+    let replies = peers.step_by(100).map(|peer| datagram(peer, own).frame().unwrap());
+    let twice: Vec<_> = replies.flat_map(|frame| [frame.clone(), frame]).collect();
+    let dropped = || bed.verdicts(&twice).into_iter().filter(|&it| it == Verdict::Drop).count();
+    // A few lines of the table overflow.
+    eventually("the flows to be found", || dropped() <= 10);
 }
 
 #[test]
