@@ -118,3 +118,11 @@ fn beyond_its_capacity_a_table_forgets_the_idlest_flows() {
     let kept = |index| tenth(index).filter(|&id| host.tracker().is_own(id)).count() as u32;
     assert!(kept(29) > capacity / 10 - 5 && kept(0) < 5, "{} {}", kept(29), kept(0));
 }
+
+#[test]
+fn a_client_that_was_found_late_stays_a_client() {
+    let host = Host::new();
+    assert!(host.opens(udp(2, 53), Sender::UNKNOWN));
+    host.tracker().disown(udp(2, 53));
+    assert!(!host.opens(udp(2, 53), Sender::UNKNOWN));
+}

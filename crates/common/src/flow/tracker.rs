@@ -231,6 +231,14 @@ impl<L: Lines> Tracker<'_, L> {
         self.find(table, hash).filter(|it| !it.exists()).map(|it| it.set(kind, self.now));
     }
 
+    /// Adds a client's flow, also if an answer on it was taken for a request.
+    pub fn disown(&self, id: FlowId) {
+        if let Some(found) = self.find_own(id) {
+            found.remove();
+        }
+        self.adopt(id, false);
+    }
+
     /// Forgets the host's own UDP flows and pings.
     pub fn forget_datagrams(&self) {
         Table::OWN.remove_all(&self.lines, Kind::DATAGRAMS);

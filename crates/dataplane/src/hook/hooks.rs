@@ -131,7 +131,9 @@ impl Hooks {
             info!("watching what the host sends on {}", added.iter().join(", "));
         }
         if is_filter_new || !added.is_empty() {
-            self.seeder.start(Survey::new(egress, interfaces, protected)?);
+            let mut survey = Survey::new(egress, interfaces, protected)?;
+            survey.corrects_hook = is_filter_new;
+            self.seeder.start(survey);
         }
         removed.and(stored)
     }

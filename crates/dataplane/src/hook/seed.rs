@@ -24,23 +24,33 @@ use crate::{
 
 /// How long the daemon itself may read each of the kernel's tables.
 const GLANCE: Duration = Duration::from_millis(30);
+/// It reads so many entries in any case, so that a busy CPU does not cut a small table short.
+const GLANCE_ENTRIES: usize = 2000;
 
 pub struct Survey {
     flows: Flows,
     sides: Sides,
+    /// Whether the hook may have seen answers to clients that came before the filter. Otherwise
+    /// it knows the direction of a flow better than conntrack, which may have come in late.
+    pub corrects_hook: bool,
 }
 
 /// One reading of a table.
 struct Pass<'a> {
     flows: &'a Flows,
     deadline: Option<Instant>,
+    entries: usize,
     served_ports: &'a mut BTreeSet<u16>,
 }
 
 impl Survey {
     pub fn new(egress: &Egress, interfaces: &Interfaces, protected: BTreeSet<u32>) -> Result<Self> {
         let addresses = interfaces.iter().flat_map(|it| it.addresses.iter().copied()).collect();
-        Ok(Self { flows: egress.flows()?, sides: Sides { addresses, protected } })
+        Ok(Self {
+            flows: egress.flows()?,
+            sides: Sides { addresses, protected },
+            corrects_hook: false,
+        })
     }
 
     /// Adds the flows that it finds in a moment. Returns the UDP ports that may have clients.
@@ -53,19 +63,20 @@ impl Survey {
         let (mut ports, mut failures) = (BTreeSet::new(), Vec::new());
         let mut table = |name: &str, read: &dyn Fn(Pass) -> io::Result<()>| {
             let deadline = limit.map(|limit| Instant::now() + limit);
-            let result = read(Pass { flows: &self.flows, deadline, served_ports: &mut ports });
+            let result =
+                read(Pass { flows: &self.flows, deadline, entries: 0, served_ports: &mut ports });
             failures.extend(result.err().map(|cause| format!("cannot read {name}: {cause}")));
         };
         table("the TCP sockets", &|pass| pass.sockets(Transport::TCP));
         table("the UDP sockets", &|pass| pass.sockets(Transport::UDP));
-        table("conntrack", &|pass| pass.conntrack(&self.sides));
+        table("conntrack", &|pass| pass.conntrack(&self.sides, self.corrects_hook));
         (ports, failures)
     }
 }
 
 impl Pass<'_> {
     /// A socket does not tell who opened its connection. It is a client's if its port is served.
-    fn sockets(self, protocol: u8) -> io::Result<()> {
+    fn sockets(mut self, protocol: u8) -> io::Result<()> {
         let (serving, connected) = match protocol {
             Transport::TCP => {
                 let closing =
@@ -96,22 +107,27 @@ impl Pass<'_> {
         })
     }
 
-    fn conntrack(self, sides: &Sides) -> io::Result<()> {
+    fn conntrack(mut self, sides: &Sides, corrects_hook: bool) -> io::Result<()> {
         conntrack::for_each(sides, |flow| {
-            if let Some(flow) = flow {
-                self.flows.adopt(flow);
-                if flow.protocol == Transport::UDP && !flow.is_own {
+            match flow {
+                Some(flow) if flow.protocol == Transport::UDP && !flow.is_own => {
                     self.served_ports.insert(flow.local.port());
+                    if corrects_hook { self.flows.disown(flow) } else { self.flows.adopt(flow) }
                 }
+                Some(flow) => self.flows.adopt(flow),
+                None => {}
             }
             self.goes_on()
         })
     }
 
-    fn goes_on(&self) -> ControlFlow<()> {
-        match self.deadline {
-            Some(deadline) if deadline < Instant::now() => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
+    fn goes_on(&mut self) -> ControlFlow<()> {
+        self.entries += 1;
+        let is_late = || self.deadline.is_some_and(|deadline| deadline < Instant::now());
+        if self.entries > GLANCE_ENTRIES && is_late() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
     }
 }
@@ -148,7 +164,11 @@ impl Seeder {
                 let mut reported = Vec::new();
                 while let Ok(first) = surveys.recv() {
                     let start = Instant::now();
-                    let (_, failures) = surveys.try_iter().last().unwrap_or(first).read(None);
+                    let newest = surveys.try_iter().fold(first, |old, new| Survey {
+                        corrects_hook: old.corrects_hook || new.corrects_hook,
+                        ..new
+                    });
+                    let (_, failures) = newest.read(None);
                     for failure in failures.iter().filter(|it| !reported.contains(*it)) {
                         warn!("{failure}; replies on flows older than the filter may be limited");
                     }

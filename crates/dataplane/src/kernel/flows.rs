@@ -12,7 +12,7 @@ use aya::{
     Ebpf,
     programs::{SchedClassifier, TestRun, TestRunOptions, Xdp},
 };
-use ratelimit_common::flow::{Flow, FlowLine, FlowState, FlowTime, Tracker};
+use ratelimit_common::flow::{Flow, FlowId, FlowLine, FlowState, FlowTime, Tracker};
 
 use super::{mapped::Mapped, maps::Maps, program::verify};
 
@@ -96,7 +96,15 @@ pub struct Flows {
 
 impl Flows {
     pub fn adopt(&self, known: KnownFlow) {
-        let (state, KnownFlow { protocol, local, remote, is_own }) = (&self.state[0], known);
+        self.tracker().adopt(self.id(known), known.is_own);
+    }
+
+    /// Adds a client's flow, also if an answer on it was taken for a request.
+    pub fn disown(&self, known: KnownFlow) {
+        self.tracker().disown(self.id(known));
+    }
+
+    fn id(&self, KnownFlow { protocol, local, remote, .. }: KnownFlow) -> FlowId {
         let flow = Flow {
             local: local.ip().to_canonical().into(),
             remote: remote.ip().to_canonical().into(),
@@ -104,7 +112,7 @@ impl Flows {
             remote_port: remote.port(),
             protocol: protocol.into(),
         };
-        self.tracker().adopt(flow.id(state.seed.get()), is_own);
+        flow.id(self.state[0].seed.get())
     }
 
     /// Forgets the host's own UDP flows and pings.
