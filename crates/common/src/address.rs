@@ -4,6 +4,8 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::hash::mix;
+
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Family(u8);
@@ -62,7 +64,14 @@ impl Address {
     /// Not keyed, so use it only where a collision does no harm.
     #[inline(always)]
     pub fn hash(self) -> u64 {
-        crate::hash::mix(self.high ^ self.low.rotate_left(23))
+        mix(self.high ^ self.low.rotate_left(23))
+    }
+
+    /// Continues a keyed hash.
+    #[inline(always)]
+    pub fn hash_after(self, hash: u64) -> u64 {
+        let hash = mix(hash ^ self.high);
+        if self.low == 0 { hash } else { mix(hash ^ self.low) }
     }
 
     pub fn from_bits(bits: u128) -> Self {

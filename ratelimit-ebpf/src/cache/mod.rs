@@ -22,14 +22,15 @@ use crate::{
     parse::{Headers, Service},
 };
 
+/// `tokens` are the packets that it is charged for.
 #[inline(always)]
 pub fn place_of_packet(
-    (packet, connection): (&impl Headers, Connection),
+    (packet, connection, tokens): (&impl Headers, Connection, u32),
     control: &Control,
     (source_changes, generation): (u64, Generation),
     (cpu, tick): (u32, Tick),
 ) -> Place {
-    let hash = fingerprint(packet, connection, control, generation);
+    let hash = fingerprint(packet, (connection, tokens), control, generation);
     Place {
         tag: Tag::new(hash, source_changes + generation.changes(), tick),
         set: shape().set(cpu, hash),
@@ -135,7 +136,7 @@ fn ticks_per_second() -> u16 {
 #[inline(always)]
 fn fingerprint(
     packet: &impl Headers,
-    connection: Connection,
+    (connection, tokens): (Connection, u32),
     control: &Control,
     generation: Generation,
 ) -> u64 {
@@ -161,8 +162,8 @@ fn fingerprint(
         // Without the seed, nobody can find an address that makes up for another class.
         hash ^= class.wrapping_mul(seed | 1);
     }
-    if unlikely(connection.is_exempt() || packet.tokens() != 1) {
-        hash = mix(hash ^ seed) ^ u64::from(packet.tokens() << 8 | connection.0);
+    if unlikely(connection.is_exempt() || tokens != 1) {
+        hash = mix(hash ^ seed) ^ u64::from(tokens << 8 | connection.0);
     }
     mix(hash)
 }

@@ -7,7 +7,10 @@ use ratelimit_common::{
     opaque::checked,
     outcome::{CounterId, Reason, Verdict},
     policy::{Bank, EffectiveLimit, MeterId, Priority, Rule},
-    state::{CacheEntry, CachedVerdict, EntryIndex, Flags, Probe, Rank, Record, Retention, Tag},
+    state::{
+        CacheEntry, CachedVerdict, EntryIndex, Flags, Probe, Rank, Record, Retention, SourceKey,
+        Tag,
+    },
 };
 
 use super::{
@@ -59,7 +62,12 @@ struct Visitor<'a> {
 #[inline(always)]
 pub fn visit(cx: &Context, (rule, effective): (&Rule, &EffectiveLimit), links: Flags) -> Judgement {
     let meters = effective.meters;
-    let key = effective.key(rule.id, (cx.packet.family, cx.packet.source), cx.packet.sender);
+    let key = SourceKey::under(
+        effective,
+        rule.id,
+        (cx.packet.family, cx.packet.source),
+        cx.packet.sender,
+    );
     let (until, is_named) = (effective.until, (effective.priority == Priority::Named).into());
     let limit = cx.set_limit(
         Level::Source,

@@ -51,6 +51,7 @@ fn strike(cx: &Context, rule: &Rule, record: &Record, key: &SourceKey) -> Option
         source: SourceKey::new(RuleId::NONE, family, source, prefix),
         kind: Event::BANNED,
     };
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "copies would take stack")]
     BANS.insert(&event.source, &event.ban, BPF_ANY.into()).ok()?;
     maps::state()?.bans.include(family, prefix, ban.until);
     // The source may have leases in other rules and on other CPUs.

@@ -41,12 +41,6 @@ pub trait Headers {
     /// Of a TCP segment.
     fn acknowledged(&self) -> u32;
 
-    /// The packets that it is charged for.
-    #[inline(always)]
-    fn tokens(&self) -> u32 {
-        1
-    }
-
     #[inline(always)]
     fn flow(&self) -> Flow {
         let ((protocol, local_port), remote_port) =
@@ -94,6 +88,24 @@ pub struct Charge {
     pub bytes: u32,
 }
 
+impl Charge {
+    /// The transport header is `offset` bytes into `packet`, which is `len` bytes long.
+    #[inline(always)]
+    fn of(
+        packet: impl Bytes,
+        offset: u32,
+        len: u32,
+        (fragment, service): (Fragment, Service),
+    ) -> Self {
+        if likely(!fragment.is_first()) || !service.is(Transport::UDP) {
+            return Self { packets: 1, bytes: len };
+        }
+        let whole = u32::from(packet.u16_at(offset + UDP_LENGTH_AT).unwrap_or_default());
+        let packets = whole.div_ceil(len.saturating_sub(offset).max(1)).clamp(1, Fragments::MOST);
+        Self { packets, bytes: (whole + packets * offset).max(len) }
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Fragment {
@@ -123,17 +135,12 @@ impl Packet {
     /// when the length, the service and the fragment are set.
     #[inline(always)]
     fn read_transport(&mut self, packet: impl Bytes, offset: u32) {
-        (self.local_port, self.charge) =
-            (self.service.port, Charge { packets: 1, bytes: self.len });
+        self.local_port = self.service.port;
+        self.charge = Charge::of(packet, offset, self.len, (self.fragment, self.service));
         if self.service.is(Transport::TCP) {
             self.acknowledged = packet.u32_at(offset + TCP_ACKNOWLEDGED_AT).unwrap_or_default();
         } else if unlikely(self.service.icmp == Icmp::ECHO_REPLY) {
             self.local_port = packet.u16_at(offset + ECHO_IDENTIFIER_AT).unwrap_or_default().into();
-        } else if unlikely(self.fragment.is_first()) && self.service.is(Transport::UDP) {
-            let whole = u32::from(packet.u16_at(offset + UDP_LENGTH_AT).unwrap_or_default());
-            let part = self.len.saturating_sub(offset).max(1);
-            let packets = whole.div_ceil(part).clamp(1, Fragments::MOST);
-            self.charge = Charge { packets, bytes: (whole + packets * offset).max(self.len) };
         }
     }
 
@@ -172,11 +179,6 @@ impl Headers for Packet {
     #[inline(always)]
     fn acknowledged(&self) -> u32 {
         self.acknowledged
-    }
-
-    #[inline(always)]
-    fn tokens(&self) -> u32 {
-        self.charge.packets
     }
 
     #[inline(always)]

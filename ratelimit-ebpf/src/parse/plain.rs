@@ -16,7 +16,7 @@ use ratelimit_common::{
 };
 
 use super::{
-    Bytes, Headers, IpHeader, Packet, Service, big_endian, ether,
+    Bytes, Charge, Fragment, Headers, IpHeader, Packet, Service, big_endian, ether,
     ip::{GRE, IPV4_IN_IP, IPV6_IN_IP},
     transport::{ECHO_IDENTIFIER_AT, ICMP, ICMPV6, TCP_ACKNOWLEDGED_AT},
 };
@@ -113,6 +113,16 @@ impl<Ip: IpHeader> Plain<Ip> {
     }
 
     #[inline(always)]
+    pub fn fragment(&self) -> Fragment {
+        self.start.ip.fragment()
+    }
+
+    #[inline(always)]
+    pub fn charge(&self, len: u32) -> Charge {
+        Charge::of(self.cursor, size_of::<Ip>() as u32, len, (self.fragment(), self.service()))
+    }
+
+    #[inline(always)]
     pub fn is_icmp_error(&self) -> bool {
         self.is_icmp() && self.service().icmp.is_error()
     }
@@ -127,7 +137,7 @@ impl<Ip: IpHeader> Plain<Ip> {
         (packet.family, packet.source) = self.source();
         (packet.ip_version, packet.sender) = (Ip::FAMILY, self.sender);
         (packet.destination, packet.service) = (self.destination(), self.service());
-        (packet.fragment, packet.len) = (self.start.ip.fragment(), self.len(ctx));
+        (packet.fragment, packet.len) = (self.fragment(), self.len(ctx));
         packet.read_transport(self.cursor, size_of::<Ip>() as u32);
     }
 

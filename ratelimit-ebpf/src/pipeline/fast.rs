@@ -12,7 +12,7 @@ use ratelimit_common::{
     time::Tick,
 };
 
-use super::{conclude::conclude, linked};
+use super::{conclude::conclude, fragment, linked};
 use crate::{
     cache, clock, context,
     flows::ingress,
@@ -63,11 +63,14 @@ impl Visitor for FastPath<'_> {
         if unlikely(packet.is_icmp_error()) {
             return self.other();
         } else if unlikely(packet.is_fragment()) {
-            return hand_on(cpu, Place::OF_FRAGMENT, generation, Connection::NONE);
+            return match fragment::filter(self.ctx) {
+                Some(action) => Some(action),
+                None => hand_on(cpu, Place::OF_FRAGMENT, generation, Connection::NONE),
+            };
         }
         let connection = ingress::connection(&packet, (control, generation), tick);
         let place = cache::place_of_packet(
-            (&packet, connection),
+            (&packet, connection, 1),
             control,
             (changes, generation),
             (cpu, tick),

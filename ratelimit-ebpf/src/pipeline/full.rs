@@ -6,7 +6,7 @@ use core::intrinsics::{likely, unlikely};
 use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
 use bytemuck::Zeroable;
 use ratelimit_common::{
-    flow::{Connection, Fate},
+    flow::Connection,
     opaque::checked_mut,
     outcome::{CounterId, Reason, Verdict},
     policy::{Action, EffectiveLimit, Generation, MeterId, Rule, RuleId, RuleSlot, Transport},
@@ -99,11 +99,16 @@ pub extern "C" fn locate(ctx: *mut xdp_md, cx: &mut Context) -> u32 {
     let (Some(cx), Some(control)) = (checked_mut(cx), maps::control()) else { return 0 };
     let (generation, cpu, tick) = (cx.generation, cx.cpu, cx.clock.tick());
     cx.connection = if cx.packet.fragment.is_later() {
-        match fragments::fate(cx) {
-            Fate::Unknown => Connection::NONE,
-            Fate::Passed(connection) => connection,
-            Fate::Dropped(counter) => return counter.bits(),
+        let Some(datagram) = fragments::datagram(&cx.packet, cx.packet.fragment, tick) else {
+            return 0;
+        };
+        let connection = datagram.take(cx.packet.len);
+        if connection == Connection::NONE
+            && let Some(counter) = datagram.dropped_as()
+        {
+            return counter.bits();
         }
+        connection
     } else if !cx.packet.service.icmp.is_error() {
         ingress::connection(&cx.packet, (control, generation), tick)
     } else if generation.has(Generation::EXEMPT_OWN) && ingress::is_wanted_error(ctx, cx) != 0 {
@@ -115,7 +120,7 @@ pub extern "C" fn locate(ctx: *mut xdp_md, cx: &mut Context) -> u32 {
     // The count must not be newer than the policy.
     cx.place = match control.generation.get() == generation {
         true => cache::place_of_packet(
-            (&cx.packet, cx.connection),
+            (&cx.packet, cx.connection, cx.packet.charge.packets),
             control,
             (changes, generation),
             (cpu, tick),

@@ -3,6 +3,7 @@
 
 mod conclude;
 mod fast;
+mod fragment;
 mod full;
 mod linked;
 

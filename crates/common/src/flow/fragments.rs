@@ -3,8 +3,14 @@
 
 use bytemuck::Zeroable;
 
-use super::{Connection, FlowTime, table::SECOND};
-use crate::{hash::position, opaque::element, outcome::CounterId, shared::Word};
+use super::{Connection, FlowState, FlowTime, table::SECOND};
+use crate::{
+    address::Address,
+    hash::{mix, position},
+    opaque::element,
+    outcome::CounterId,
+    shared::Word,
+};
 
 const LEN: usize = 1 << 13;
 
@@ -20,61 +26,85 @@ pub struct Fragments {
     dropped: [Word; LEN],
 }
 
-#[derive(Clone, Copy)]
-pub enum Fate {
-    /// Its first fragment was not seen, or met no limit.
-    Unknown,
-    Passed(Connection),
-    Dropped(CounterId),
-}
-
 impl Fragments {
     /// The most that a first fragment is charged for.
     pub const MOST: u32 = 64;
+}
+
+/// One datagram's view of [`Fragments`]. It needs no atomics: a card steers all fragments to one CPU.
+pub struct Datagram<'a> {
+    fragments: &'a Fragments,
+    hash: u64,
+    now: FlowTime,
+}
+
+impl<'a> Datagram<'a> {
     const LIFE: u64 = 2 * SECOND as u64;
     const IS_OWN: u64 = 1 << 24;
 
-    /// `datagram` is a keyed hash of the addresses and the identification. The rest of it may pass in
-    /// so many fragments and bytes.
     #[inline(always)]
-    pub fn pass(&self, datagram: u64, is_own: bool, (packets, bytes): (u8, u16), now: FlowTime) {
+    pub fn new(
+        state: &'a FlowState,
+        (from, to): (Address, Address),
+        identification: u32,
+        now: FlowTime,
+    ) -> Self {
+        let hash =
+            mix(to.hash_after(from.hash_after(state.seed.get())) ^ u64::from(identification));
+        Self { fragments: &state.fragments, hash, now }
+    }
+
+    /// Its first fragment has passed. The rest may follow in so many fragments and bytes.
+    #[inline(always)]
+    pub fn pass(&self, is_own: bool, packets: u8, bytes: u16) {
         let rest = (u64::from(is_own) * Self::IS_OWN) | u64::from(packets) << 16 | u64::from(bytes);
-        slot(&self.passed, datagram).set(label(datagram, now) | rest);
+        self.word_in(&self.fragments.passed).set(self.label() | rest);
     }
 
     #[inline(always)]
-    pub fn drop(&self, datagram: u64, counter: CounterId, now: FlowTime) {
-        slot(&self.dropped, datagram).set(label(datagram, now) | u64::from(counter.bits()));
+    pub fn drop(&self, counter: CounterId) {
+        self.word_in(&self.fragments.dropped).set(self.label() | u64::from(counter.bits()));
     }
 
-    /// For a later fragment of `len` bytes. Needs no atomic: a card steers all to one CPU.
+    /// Whether a later fragment of `len` bytes is paid for.
     #[inline(always)]
-    pub fn fate(&self, datagram: u64, len: u32, now: FlowTime) -> Fate {
-        let holds = |word: u64| {
-            let differences = (word ^ label(datagram, now)) >> 41;
-            differences == 0 && u64::from(now.0).wrapping_sub(word >> 25) & 0xffff < Self::LIFE
-        };
-        let passed = slot(&self.passed, datagram);
+    pub fn may_pass(&self, len: u32) -> bool {
+        let word = self.word_in(&self.fragments.passed).get();
+        self.is_in(word) && word >> 16 & 0xff != 0 && word & 0xffff >= len.into()
+    }
+
+    /// Counts a later fragment against what is paid for. `NONE` if it is not.
+    #[inline(always)]
+    pub fn take(&self, len: u32) -> Connection {
+        let passed = self.word_in(&self.fragments.passed);
         let word = passed.get();
-        if holds(word) && word >> 16 & 0xff != 0 && word & 0xffff >= len.into() {
-            passed.set(word - (1 << 16) - u64::from(len));
-            return Fate::Passed(if word & Self::IS_OWN != 0 {
-                Connection::OWN
-            } else {
-                Connection::CHARGED
-            });
+        if !self.may_pass(len) {
+            return Connection::NONE;
         }
-        let word = slot(&self.dropped, datagram).get();
-        if holds(word) { Fate::Dropped(CounterId::from_bits(word as u32)) } else { Fate::Unknown }
+        passed.set(word.wrapping_sub(1 << 16).wrapping_sub(len.into()));
+        if word & Self::IS_OWN != 0 { Connection::OWN } else { Connection::CHARGED }
     }
-}
 
-#[inline(always)]
-fn slot(words: &[Word; LEN], datagram: u64) -> &Word {
-    element(words, position(datagram, LEN as u32))
-}
+    /// Where its first fragment was counted, if that was dropped.
+    #[inline(always)]
+    pub fn dropped_as(&self) -> Option<CounterId> {
+        let word = self.word_in(&self.fragments.dropped).get();
+        self.is_in(word).then(|| CounterId::from_bits(word as u32))
+    }
 
-#[inline(always)]
-fn label(datagram: u64, now: FlowTime) -> u64 {
-    datagram >> 16 << 41 | u64::from(now.0 & 0xffff) << 25
+    #[inline(always)]
+    fn is_in(&self, word: u64) -> bool {
+        let age = u64::from(self.now.0).wrapping_sub(word >> 25) & 0xffff;
+        (word ^ self.label()) >> 41 == 0 && age < Self::LIFE
+    }
+
+    #[inline(always)]
+    fn word_in(&self, words: &'a [Word; LEN]) -> &'a Word {
+        element(words, position(self.hash, LEN as u32))
+    }
+
+    #[inline(always)]
+    fn label(&self) -> u64 {
+        self.hash >> 16 << 41 | u64::from(self.now.0 & 0xffff) << 25
+    }
 }

@@ -35,12 +35,8 @@ impl Flow {
     #[inline(always)]
     pub fn id(&self, seed: u64) -> FlowId {
         let Self { local, remote, local_port, remote_port, protocol } = *self;
-        let fold = |hash: u64, address: Address| {
-            let hash = mix(hash ^ address.high);
-            if address.low == 0 { hash } else { mix(hash ^ address.low) }
-        };
-        let peer = fold(seed, remote);
-        let ends = mix(fold(peer, local) ^ u64::from(protocol << 16 | u32::from(local_port)));
+        let peer = remote.hash_after(seed);
+        let ends = mix(local.hash_after(peer) ^ u64::from(protocol << 16 | u32::from(local_port)));
         FlowId {
             ends,
             local_port,

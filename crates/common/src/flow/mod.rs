@@ -9,7 +9,7 @@ mod ports;
 mod table;
 mod tracker;
 
-pub use fragments::{Fate, Fragments};
+pub use fragments::{Datagram, Fragments};
 pub use id::{Flow, FlowId, FlowTime};
 pub use ports::{OwnFilter, ServedPorts};
 pub use table::{FlowLine, Lines, Table};

@@ -3,10 +3,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{MeterId, Meters, PHASES, Phase, Rule, RuleId, RuleSet, Words};
+use super::{MeterId, Meters, PHASES, Phase, Rule, RuleSet, Words};
 use crate::{
     address::{Address, Family},
-    state::SourceKey,
     time::Moment,
 };
 
@@ -201,7 +200,7 @@ pub struct EffectiveLimit {
     pub priority: Priority,
     pub until: Moment,
     /// The meters are those of an override for the IPv6 address of a source behind NAT64.
-    is_translated: bool,
+    pub is_translated: bool,
 }
 
 /// How a source without a record draws on the budget for new sources.
@@ -229,24 +228,6 @@ impl EffectiveLimit {
             until: phase.end,
             is_translated: false,
         }
-    }
-
-    /// Which record the source is charged to. `sender` is the address in the IP header.
-    #[inline(always)]
-    pub fn key(
-        &self,
-        rule: RuleId,
-        (family, source): (Family, Address),
-        sender: Address,
-    ) -> SourceKey {
-        // The same IPv4 address can also arrive directly, under another limit. A record that
-        // switched between the two would start full each time.
-        let (family, address, prefix) = if self.is_translated {
-            (Family::IPV6, sender, 128)
-        } else {
-            (family, source, self.prefix)
-        };
-        SourceKey::new(rule, family, address, prefix)
     }
 
     /// Applies the [`OverrideNode`] at `at`. The prefix length of a translated one is that of an

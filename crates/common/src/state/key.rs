@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     address::{Address, Family},
     hash::mix,
-    policy::RuleId,
+    policy::{EffectiveLimit, RuleId},
 };
 
 /// A source within one rule. Pinned bans have this format, so it cannot change.
@@ -34,6 +34,24 @@ impl SourceKey {
             address: [high as u32, (high >> 32) as u32, low as u32, (low >> 32) as u32],
             scope: rule.0 << 12 | (family.index() as u32) << 8 | u32::from(prefix),
         }
+    }
+
+    /// Of the record that a source is charged to. `sender` is the address in the IP header.
+    #[inline(always)]
+    pub fn under(
+        limit: &EffectiveLimit,
+        rule: RuleId,
+        (family, source): (Family, Address),
+        sender: Address,
+    ) -> Self {
+        // The same IPv4 address can also arrive directly, under another limit. A record that
+        // switched between the two would start full each time.
+        let (family, address, prefix) = if limit.is_translated {
+            (Family::IPV6, sender, 128)
+        } else {
+            (family, source, limit.prefix)
+        };
+        Self::new(rule, family, address, prefix)
     }
 
     /// The key of a rule's `network` limit, apart from that of a source with the same prefix.
@@ -74,12 +92,7 @@ impl SourceKey {
 
     #[inline(always)]
     pub fn id(&self, seed: u64) -> RecordId {
-        let Address { high, low } = self.address();
-        let mut hash = mix(high ^ seed);
-        if low != 0 {
-            hash = mix(hash ^ low);
-        }
-        let hash = mix(hash ^ u64::from(self.scope));
+        let hash = mix(self.address().hash_after(seed) ^ u64::from(self.scope));
         RecordId(hash ^ hash >> 32)
     }
 

@@ -10,7 +10,7 @@ use ratelimit_common::{
     outcome::Reason,
     policy::{Action, EffectiveLimit, OverrideNode, RuleId},
     shared::Word,
-    state::{Record, Tier},
+    state::{Record, SourceKey, Tier},
 };
 use ratelimit_policy::{clock, model::Access};
 
@@ -77,7 +77,7 @@ pub fn explain(maps: &Arc<Maps>, publisher: &Publisher, ip: IpAddr) -> Result<Ad
                 IpNet::new(covered, OverrideNode::prefix(words, at)).ok().map(|it| it.trunc());
             limit.override_with(words, at, (rule, phase), class.overrides_are_translated != 0);
         }
-        let key = limit.key(rule.id, (family, address), ip.into());
+        let key = SourceKey::under(&limit, rule.id, (family, address), ip.into());
         let (id, meters) = (
             maps.record_id(&key),
             [limit.meters.packets, limit.meters.bytes].map(|id| bank.meter(id)),
