@@ -8,4 +8,3 @@ mod slot;
 
 pub use attachments::Attachments;
 pub use pins::Pins;
-pub(crate) use pins::unless_absent;

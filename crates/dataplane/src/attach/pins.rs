@@ -1,11 +1,6 @@
 //! The pins that keep an instance's links, and so its filter, alive without a daemon.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{self, ErrorKind},
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, fs, io, path::PathBuf};
 
 use anyhow::{Context, Result};
 use aya::programs::links::FdLink;
@@ -16,6 +11,7 @@ use ratelimit_api::{
 
 use super::link::Link;
 use crate::{
+    absent::unless_absent,
     hook::Place,
     host::{Interface, Interfaces, doctor::Holder},
 };
@@ -146,12 +142,5 @@ impl Pins {
 
     fn path(&self, name: &str) -> PathBuf {
         self.instance.links().join(pin_name::of(name))
-    }
-}
-
-pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }

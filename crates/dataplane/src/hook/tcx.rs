@@ -13,7 +13,7 @@ use aya::programs::{
     tc::TcAttachOptions,
 };
 
-use crate::{attach::unless_absent, host::Interface, kernel::sys};
+use crate::{absent::unless_absent, host::Interface, kernel::sys};
 
 /// Takes CAP_NET_ADMIN. Without it, the answer is always yes.
 pub fn is_supported() -> bool {
