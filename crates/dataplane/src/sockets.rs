@@ -12,11 +12,11 @@ use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 
 use crate::netlink;
 
-/// Calls `visit` with the local and the remote end of each socket that is in one of `states`.
+/// Calls `visit` with the local end, the remote end and the cookie of each socket in one of `states`.
 pub fn for_each(
     protocol: u8,
     states: StateFlags,
-    mut visit: impl FnMut(SocketAddr, SocketAddr) -> ControlFlow<()>,
+    mut visit: impl FnMut(SocketAddr, SocketAddr, u64) -> ControlFlow<()>,
 ) -> io::Result<()> {
     for (family, socket_id) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
         let (extensions, states) = (ExtensionFlags::empty(), states.clone());
@@ -29,6 +29,7 @@ pub fn for_each(
                 Ok(id) => visit(
                     (id.source_address.to_canonical(), id.source_port).into(),
                     (id.destination_address.to_canonical(), id.destination_port).into(),
+                    u64::from_ne_bytes(id.cookie),
                 ),
                 Err(cause) => {
                     parsed = Err(io::Error::other(cause));
@@ -53,7 +54,7 @@ mod tests {
         let server = listener.local_addr().unwrap();
         let client = TcpStream::connect(server).unwrap();
         let mut found = Vec::new();
-        let note = |local, remote| {
+        let note = |local, remote, _| {
             found.push((local, remote));
             ControlFlow::Continue(())
         };

@@ -199,6 +199,8 @@ fn a_udp_servers_socket_for_one_client_is_not_spared() {
     let _clients = Family::BOTH
         .map(|family| bed.client.run(|| Ok(UdpSocket::bind(ends(&bed, family, 0).0)?)).unwrap());
     Family::BOTH.into_iter().for_each(|family| exhaust(&bed, family));
+    // For so long, any socket's datagram to a client counts as an answer.
+    std::thread::sleep(Duration::from_secs(3));
     for (sockets, packet) in servers {
         sockets[1].send(b"!").unwrap();
         assert_eq!(bed.passes(&packet, TRIES), 0, "{packet:?}");

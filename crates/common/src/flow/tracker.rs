@@ -231,6 +231,13 @@ impl<L: Lines> Tracker<'_, L> {
         self.find(table, hash).filter(|it| !it.exists()).map(|it| it.set(kind, self.now));
     }
 
+    /// Adds a socket whose answers were not seen, so that its adopted clients stay clients.
+    pub fn adopt_server(&self, socket: Sender) {
+        if let Some(server) = self.find(Table::CLIENTS, mix(self.state.seed.get() ^ socket.0)) {
+            server.set(Kind::SERVER, self.now);
+        }
+    }
+
     /// Adds a client's flow, also if an answer on it was taken for a request.
     pub fn disown(&self, id: FlowId) {
         if let Some(found) = self.find_own(id) {

@@ -1,7 +1,7 @@
 //! Adds the flows that are older than the hook, from the socket tables and from conntrack.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     ops::ControlFlow,
@@ -41,6 +41,8 @@ struct Pass<'a> {
     deadline: Option<Instant>,
     entries: usize,
     served_ports: &'a mut BTreeSet<u16>,
+    /// The cookies of the unconnected UDP sockets, by their port.
+    unconnected: &'a mut HashMap<u16, Vec<u64>>,
 }
 
 impl Survey {
@@ -61,10 +63,16 @@ impl Survey {
     /// Also returns why tables could not be read.
     fn read(&self, limit: Option<Duration>) -> (BTreeSet<u16>, Vec<String>) {
         let (mut ports, mut failures) = (BTreeSet::new(), Vec::new());
+        let unconnected = &mut HashMap::new();
         let mut table = |name: &str, read: &dyn Fn(Pass) -> io::Result<()>| {
             let deadline = limit.map(|limit| Instant::now() + limit);
-            let result =
-                read(Pass { flows: &self.flows, deadline, entries: 0, served_ports: &mut ports });
+            let result = read(Pass {
+                flows: &self.flows,
+                deadline,
+                entries: 0,
+                served_ports: &mut ports,
+                unconnected,
+            });
             failures.extend(result.err().map(|cause| format!("cannot read {name}: {cause}")));
         };
         table("the TCP sockets", &|pass| pass.sockets(Transport::TCP));
@@ -87,21 +95,21 @@ impl Pass<'_> {
         };
         let mut servers = Servers::default();
         // All of them, whatever the deadline, or clients would be taken for the host's own.
-        sockets::for_each(protocol, serving, |local, _| {
+        sockets::for_each(protocol, serving, |local, _, cookie| {
             servers.insert(local);
             if protocol == Transport::UDP && !local.ip().is_loopback() {
                 self.served_ports.insert(local.port());
+                self.unconnected.entry(local.port()).or_default().push(cookie);
             }
             ControlFlow::Continue(())
         })?;
-        sockets::for_each(protocol, connected, |local, remote| {
+        sockets::for_each(protocol, connected, |local, remote, cookie| {
+            let is_own = !servers.has(local);
             if !remote.ip().is_loopback() {
-                self.flows.adopt(KnownFlow {
-                    protocol,
-                    local,
-                    remote,
-                    is_own: !servers.has(local),
-                });
+                self.flows.adopt(KnownFlow { protocol, local, remote, is_own });
+            }
+            if protocol == Transport::UDP && !is_own {
+                self.flows.adopt_server(cookie);
             }
             self.goes_on()
         })
@@ -112,6 +120,8 @@ impl Pass<'_> {
             match flow {
                 Some(flow) if flow.protocol == Transport::UDP && !flow.is_own => {
                     self.served_ports.insert(flow.local.port());
+                    let servers = self.unconnected.remove(&flow.local.port()).unwrap_or_default();
+                    servers.into_iter().for_each(|cookie| self.flows.adopt_server(cookie));
                     if corrects_hook { self.flows.disown(flow) } else { self.flows.adopt(flow) }
                 }
                 Some(flow) => self.flows.adopt(flow),

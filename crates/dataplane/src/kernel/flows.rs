@@ -12,7 +12,7 @@ use aya::{
     Ebpf,
     programs::{SchedClassifier, TestRun, TestRunOptions, Xdp},
 };
-use ratelimit_common::flow::{Flow, FlowId, FlowLine, FlowState, FlowTime, Tracker};
+use ratelimit_common::flow::{Flow, FlowId, FlowLine, FlowState, FlowTime, Sender, Tracker};
 
 use super::{mapped::Mapped, maps::Maps, program::verify};
 
@@ -97,6 +97,11 @@ pub struct Flows {
 impl Flows {
     pub fn adopt(&self, known: KnownFlow) {
         self.tracker().adopt(self.id(known), known.is_own);
+    }
+
+    /// For a UDP socket that has clients.
+    pub fn adopt_server(&self, cookie: u64) {
+        self.tracker().adopt_server(Sender(cookie));
     }
 
     /// Adds a client's flow, also if an answer on it was taken for a request.
