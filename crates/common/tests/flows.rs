@@ -28,7 +28,7 @@ impl Host {
 
     /// Sends a datagram, and tells whether the flow is then the host's own.
     fn opens(&self, id: FlowId, sender: Sender) -> bool {
-        self.tracker().send_datagram(id, || sender, Departure::Own);
+        self.tracker().send_datagram(id, || sender, || Departure::Own);
         self.tracker().is_own(id)
     }
 
@@ -40,8 +40,16 @@ impl Host {
 }
 
 fn flow(protocol: u8, peer: u32, local_port: u16) -> FlowId {
-    let (local, remote) = (Address::ipv4(1), Address::ipv4(peer));
-    Flow { local, remote, local_port, remote_port: 53, protocol: protocol.into() }.id(0x5eed)
+    between(protocol, (1, local_port), (peer, 53))
+}
+
+fn between(
+    protocol: u8,
+    (local, local_port): (u32, u16),
+    (remote, remote_port): (u32, u16),
+) -> FlowId {
+    let (local, remote) = (Address::ipv4(local), Address::ipv4(remote));
+    Flow { local, remote, local_port, remote_port, protocol: protocol.into() }.id(0x5eed)
 }
 
 fn udp(peer: u32, local_port: u16) -> FlowId {
@@ -116,7 +124,13 @@ fn beyond_its_capacity_a_table_forgets_the_idlest_flows() {
         assert!(tenth(index).all(|id| host.opens(id, Sender(1))));
     }
     let kept = |index| tenth(index).filter(|&id| host.tracker().is_own(id)).count() as u32;
-    assert!(kept(29) > capacity / 10 - 5 && kept(0) < 5, "{} {}", kept(29), kept(0));
+    // By chance, one line in 10,000 gets too few later flows to fill it.
+    assert!(
+        kept(29) > capacity / 10 - 5 && kept(0) < capacity / 10_000,
+        "{} {}",
+        kept(29),
+        kept(0)
+    );
 }
 
 #[test]
@@ -125,4 +139,41 @@ fn a_client_that_was_found_late_stays_a_client() {
     assert!(host.opens(udp(2, 53), Sender::UNKNOWN));
     host.tracker().disown(udp(2, 53));
     assert!(!host.opens(udp(2, 53), Sender::UNKNOWN));
+}
+
+#[test]
+fn an_answer_from_another_address_frees_no_client() {
+    for sender in [Sender(1), Sender::UNKNOWN] {
+        let (host, to) = (Host::new(), |local| between(Transport::UDP, (local, 53), (2, 9)));
+        host.tracker().note_arrival(to(10));
+        assert!(!host.opens(to(11), sender));
+    }
+}
+
+#[test]
+fn a_forwarded_datagram_is_an_answer_only_to_a_port_that_has_sent() {
+    let (host, ports) =
+        (Host::new(), |local, remote| between(Transport::UDP, (1, local), (2, remote)));
+    host.tracker().note_arrival(ports(1025, 123));
+    assert!(host.opens(ports(1025, 53), Sender::UNKNOWN));
+    [7, 8].into_iter().for_each(|port| host.tracker().note_arrival(ports(53, port)));
+    assert!(!host.opens(ports(53, 7), Sender::UNKNOWN));
+}
+
+#[test]
+fn no_number_of_guesses_completes_a_handshake() {
+    let host = Host::new();
+    host.tracker().send_segment(tcp(2), Segment::SynAck(u32::MAX / 2), Departure::Own);
+    assert!(!(0..100_000).any(|guess| host.tracker().is_established(tcp(2), guess)));
+}
+
+#[test]
+fn answers_on_an_interface_without_a_filter_push_out_no_own_flow() {
+    let mut host = Host::new();
+    assert!((0..20_000).all(|peer| host.opens(udp(peer, 1025), Sender(1))));
+    host.seconds += 100;
+    for forged in 1 << 20..2 << 20 {
+        host.tracker().send_datagram(udp(forged, 53), || Sender(2), || Departure::Unfiltered);
+    }
+    assert!((0..20_000).all(|peer| host.tracker().is_own(udp(peer, 1025))));
 }

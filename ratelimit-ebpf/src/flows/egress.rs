@@ -20,7 +20,10 @@ use super::{time, tracker};
 use crate::{
     clock,
     maps::PROTECTED,
-    parse::{Load, ether, sent::Sent},
+    parse::{
+        Load, ether,
+        sent::{self, Sent},
+    },
 };
 
 #[classifier]
@@ -35,22 +38,37 @@ pub fn ratelimit_egress(ctx: TcContext) -> i32 {
 fn observe(ctx: &TcContext) -> Option<()> {
     let skb = ctx.skb.skb;
     // SAFETY: the context is the kernel's.
-    let (ether_type, came_from, leaves_by) =
-        unsafe { ((*skb).protocol as u16, (*skb).ingress_ifindex, (*skb).ifindex) };
-    let is_protected = |index: u32| PROTECTED.get_ptr(index).is_some();
+    let (ether_type, came_from) = unsafe { ((*skb).protocol as u16, (*skb).ingress_ifindex) };
     let mut departure = Departure::Own;
     if came_from != 0 && is_protected(came_from) {
         // Otherwise it goes to a container or guest, and no filter will see the answer.
-        departure = is_protected(leaves_by).then_some(Departure::Transit)?;
+        departure = leaves_protected(skb).then_some(Departure::Transit)?;
     }
     let family = ether::family(ether_type)?;
+    let in_place = InPlace::behind_ethernet(ctx, ether_type);
     // What lies beyond the first buffer takes the helper too.
-    match InPlace::behind_ethernet(ctx, ether_type)
-        .and_then(|packet| track(skb, packet, family, departure))
+    if in_place
+        .and_then(
+            #[inline(always)]
+            |packet| track(skb, packet, family, departure),
+        )
+        .is_none()
+        && track(skb, NetworkHeader(skb, 0), family, departure).is_none()
     {
-        Some(()) => Some(()),
-        None => track(skb, NetworkHeader(skb), family, departure),
+        note_refusal(skb, family.index() as u32);
     }
+    Some(())
+}
+
+#[inline(always)]
+fn is_protected(interface: u32) -> bool {
+    PROTECTED.get_ptr(interface).is_some()
+}
+
+#[inline(always)]
+fn leaves_protected(skb: *mut __sk_buff) -> bool {
+    // SAFETY: the context is the kernel's.
+    is_protected(unsafe { (*skb).ifindex })
 }
 
 /// `None` if the packet is of no flow, or cannot be read.
@@ -66,10 +84,36 @@ fn track(
     let id = sent.flow.id(tracker.state.seed.get());
     match sent.flow.protocol as u8 {
         Transport::TCP => tracker.send_segment(id, sent.segment(packet)?, departure),
-        Transport::UDP => tracker.send_datagram(id, || sender(skb, id.local_port), departure),
+        Transport::UDP => tracker.send_datagram(
+            id,
+            || sender(skb, sent.flow.local_port),
+            || {
+                if departure == Departure::Own && !leaves_protected(skb) {
+                    Departure::Unfiltered
+                } else {
+                    departure
+                }
+            },
+        ),
         _ => tracker.send_ping(id, departure),
     }
     Some(())
+}
+
+/// Ends a UDP flow whose socket has closed, or its peer could go on sending without a limit.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn note_refusal(skb: *mut __sk_buff, family: u32) -> u32 {
+    let family = Family::from_bit(family);
+    let Some(quoted_at) = sent::port_unreachable(NetworkHeader(skb, 0), family) else { return 0 };
+    let Some(Sent { flow, .. }) = Sent::parse(NetworkHeader(skb, quoted_at), family) else {
+        return 0;
+    };
+    let Some(tracker) = tracker(time(clock::cpu_and_tick().1).0) else { return 0 };
+    if flow.protocol == Transport::UDP.into() {
+        tracker.refuse(flow.reversed().id(tracker.state.seed.get()));
+    }
+    1
 }
 
 #[inline(always)]
@@ -86,9 +130,9 @@ fn sender(skb: *mut __sk_buff, port: u16) -> Sender {
     }
 }
 
-/// The packet from its IP header on, whatever the link's framing.
+/// The packet from so many bytes after the start of its IP header, whatever the link's framing.
 #[derive(Clone, Copy)]
-struct NetworkHeader(*mut __sk_buff);
+struct NetworkHeader(*mut __sk_buff, u32);
 
 impl Load for NetworkHeader {
     #[inline(always)]
@@ -96,7 +140,13 @@ impl Load for NetworkHeader {
         let (to, len) = (place.as_mut_ptr().cast(), size_of::<T>() as u32);
         // SAFETY: the context is the kernel's, and the helper writes `len` bytes or fails.
         unsafe {
-            (bpf_skb_load_bytes_relative(self.0.cast(), offset, to, len, BPF_HDR_START_NET) == 0)
+            (bpf_skb_load_bytes_relative(
+                self.0.cast(),
+                self.1 + offset,
+                to,
+                len,
+                BPF_HDR_START_NET,
+            ) == 0)
                 .then(|| place.assume_init_ref())
         }
     }

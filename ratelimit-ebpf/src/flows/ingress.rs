@@ -16,7 +16,7 @@ use super::{join, split, time, tracker};
 use crate::{
     context::Context,
     maps,
-    parse::{Frame, Headers, Icmp, sent::Sent},
+    parse::{Frame, Headers, ICMP_HEADER_LEN, Icmp, sent::Sent},
 };
 
 /// For all but ICMP errors and later fragments. Most packets need only a word of the port's.
@@ -124,14 +124,13 @@ pub extern "C" fn is_wanted_error(ctx: *mut xdp_md, cx: &Context) -> u32 {
 
 #[inline(always)]
 fn take_error_token(ctx: *mut xdp_md, cx: &Context) -> Option<()> {
-    const ICMP_HEADER: u32 = 8;
-    let quoted = Frame { ctx, start: cx.packet.payload_at + ICMP_HEADER };
+    let quoted = Frame { ctx, start: cx.packet.payload_at + ICMP_HEADER_LEN };
     let flow = Sent::parse(quoted, cx.packet.ip_version)
         .filter(|it| it.flow.local == cx.packet.destination)?
         .flow;
     let tracker = tracker(time(cx.clock.tick()).0)?;
     let id = flow.id(tracker.state.seed.get());
-    let budget = element(&tracker.state.error_budgets, id.peer);
+    let budget = element(&tracker.state.error_budgets, id.peer());
     tracker.has_sent(id).then_some(())?;
     Bucket(&cx.bank()?.error_budget).take(budget, 1, cx.clock.now()).ok()
 }

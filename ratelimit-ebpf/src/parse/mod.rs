@@ -24,7 +24,7 @@ use self::transport::{ECHO_IDENTIFIER_AT, TCP_ACKNOWLEDGED_AT, UDP_LENGTH_AT};
 pub use self::{
     any::{Frame, Parsed, parse},
     ip::IpHeader,
-    transport::{Icmp, Service},
+    transport::{ICMP_HEADER_LEN, Icmp, Service},
 };
 use crate::maps;
 

@@ -1,6 +1,6 @@
 //! A packet that the host has sent: as it leaves, or as an ICMP error quotes it.
 
-use core::mem::MaybeUninit;
+use core::mem::{MaybeUninit, offset_of};
 
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use ratelimit_common::{
@@ -13,7 +13,7 @@ use ratelimit_common::{
 use super::{
     Aligned, IpHeader, Load, big_endian,
     ip::{ExtensionHeader, is_extension_header},
-    transport::Icmp,
+    transport::{ICMP, ICMP_HEADER_LEN, ICMPV6, Icmp},
 };
 
 /// A host adds at most a hop-by-hop header for a long segment, a routing header and a fragment header.
@@ -31,6 +31,17 @@ pub struct Sent {
 struct Start<Ip> {
     ip: Ip,
     transport: [u8; 8],
+}
+
+/// If the packet is that ICMP error, where the packet that it quotes starts.
+#[inline(always)]
+pub fn port_unreachable(packet: impl Load, family: Family) -> Option<u32> {
+    let (protocol_at, len, expected) = match family {
+        Family::IPV4 => (offset_of!(Ipv4Hdr, proto), Ipv4Hdr::LEN as u32, (ICMP, 0x0303)),
+        _ => (offset_of!(Ipv6Hdr, next_hdr), Ipv6Hdr::LEN as u32, (ICMPV6, 0x0104)),
+    };
+    let found = (packet.load::<u8>(protocol_at as u32)?, u16::from_be(packet.load(len)?));
+    (found == expected).then_some(len + ICMP_HEADER_LEN)
 }
 
 impl Sent {

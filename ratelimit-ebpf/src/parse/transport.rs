@@ -12,6 +12,7 @@ use super::Bytes;
 
 pub const ICMP: u8 = IpProto::Icmp as u8;
 pub const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
+pub const ICMP_HEADER_LEN: u32 = 8;
 const PORTS_LEN: u32 = 4;
 /// The data offset, and then the flags.
 const TCP_FLAGS_AT: u32 = 12;

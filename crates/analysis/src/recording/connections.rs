@@ -43,7 +43,7 @@ impl Connections {
         }
         match transport {
             Transport::Tcp(..) => tables.send_segment(id, packet.segment(), Departure::Own),
-            Transport::Udp(_) => tables.send_datagram(id, || Sender::UNKNOWN, Departure::Own),
+            Transport::Udp(_) => tables.send_datagram(id, || Sender::UNKNOWN, || Departure::Own),
             _ => tables.send_ping(id, Departure::Own),
         }
     }

@@ -19,39 +19,73 @@ pub struct Flow {
     pub protocol: u32,
 }
 
-/// A keyed hash of all of a [`Flow`] but its remote port. With the rest it fits two registers.
+/// Keyed hashes of a [`Flow`], in two registers.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct FlowId {
-    pub ends: u64,
-    pub local_port: u16,
-    pub remote_port: u16,
-    /// A hash of the remote address.
-    pub peer: u16,
-    pub protocol: u16,
+    /// Of the protocol, the remote address and the local port. A server may answer its client from
+    /// another address, or to another port.
+    pub(super) client: u64,
+    /// From the top: hashes of the remote port (8 bits) and of that with the local address (16), the
+    /// protocol (8), a hash of the remote address (16), and the local port (16).
+    rest: u64,
 }
 
 impl Flow {
+    /// As the other end sees it.
+    #[inline(always)]
+    pub fn reversed(self) -> Self {
+        let Self { local, remote, local_port, remote_port, protocol } = self;
+        Self {
+            local: remote,
+            remote: local,
+            local_port: remote_port,
+            remote_port: local_port,
+            protocol,
+        }
+    }
+
     #[inline(always)]
     pub fn id(&self, seed: u64) -> FlowId {
         let Self { local, remote, local_port, remote_port, protocol } = *self;
-        let peer = remote.hash_after(seed);
-        let ends = mix(local.hash_after(peer) ^ u64::from(protocol << 16 | u32::from(local_port)));
+        let (peer, protocol, port) =
+            (remote.hash_after(seed), u64::from(protocol as u8), u64::from(local_port));
+        let of_port = mix(!seed ^ u64::from(remote_port));
+        let others = of_port >> 56 << 16 | local.hash_after(of_port) >> 48;
         FlowId {
-            ends,
-            local_port,
-            remote_port,
-            peer: (peer >> 48) as u16,
-            protocol: protocol as u16,
+            client: mix(peer ^ (protocol << 16 | port)),
+            rest: others << 40 | protocol << 32 | peer >> 48 << 16 | port,
         }
     }
 }
 
 impl FlowId {
-    /// A hash of the whole flow.
+    /// Of the whole flow.
     #[inline(always)]
-    pub fn hash(self) -> u64 {
-        mix(self.ends ^ (1 << 16 | u64::from(self.remote_port)))
+    pub(super) fn hash(self) -> u64 {
+        mix(self.client ^ self.rest)
+    }
+
+    #[inline(always)]
+    pub(super) fn protocol(self) -> u8 {
+        (self.rest >> 32) as u8
+    }
+
+    /// A hash of the remote port that is never zero.
+    #[inline(always)]
+    pub(super) fn remote_port_check(self) -> u64 {
+        self.rest >> 56 | 0x100
+    }
+
+    /// A hash of the remote address.
+    #[inline(always)]
+    pub fn peer(self) -> u16 {
+        (self.rest >> 16) as u16
+    }
+
+    #[inline(always)]
+    pub(super) fn local_port(self) -> u16 {
+        self.rest as u16
     }
 }
 

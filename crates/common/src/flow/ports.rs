@@ -27,13 +27,13 @@ impl OwnFilter {
 
     #[inline(always)]
     pub(super) fn may_hold(&self, id: FlowId, now: FlowTime) -> bool {
-        self.may_hold_port(id.protocol as u8, id.local_port, now)
-            && now < element(&self.peers, id.peer).get()
+        self.may_hold_port(id.protocol(), id.local_port(), now)
+            && now < element(&self.peers, id.peer()).get()
     }
 
     #[inline(always)]
     pub(super) fn hold(&self, id: FlowId, until: FlowTime) {
-        for time in [self.port(id.protocol as u8, id.local_port), element(&self.peers, id.peer)] {
+        for time in [self.port(id.protocol(), id.local_port()), element(&self.peers, id.peer())] {
             if time.get() < until {
                 // A little longer, so that the next flows need not write.
                 time.set(until.plus(8 * SECOND));

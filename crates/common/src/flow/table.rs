@@ -59,11 +59,11 @@ impl Table {
         lines.line(self.first + position(hash, self.lines))
     }
 
-    pub(super) fn remove_all(self, lines: &impl Lines, kind: Kind) {
+    pub(super) fn remove_all(self, lines: &impl Lines, kinds: &[Kind]) {
         let lines = (self.first..self.first + self.lines).filter_map(|index| lines.line(index));
         for word in lines.flat_map(|line| &line.0) {
             let seen = word.get();
-            if Entry(seen).kind() == kind {
+            if kinds.contains(&Entry(seen).kind()) {
                 word.replace(seen, 0);
             }
         }
@@ -88,28 +88,49 @@ impl Kind {
     /// The host has sent a SYN-ACK.
     pub const HALF_OPEN: Self = Self(7);
     pub const OPEN: Self = Self(8);
+    /// Like `DATAGRAMS`, but sent by an interface that has no filter, and not answered through one.
+    /// These may as well be answers to a flood.
+    pub const UNFILTERED: Self = Self(9);
 
     /// How long an entry lasts after its last use. Zero for an empty one.
     #[inline(always)]
     pub fn life(self) -> u32 {
-        // As conntrack's. Many connections are idle for hours, with no keepalive.
-        const FIVE_DAYS: u32 = 5 * 24 * 60 * MINUTE;
-        // Minutes by kind, in a constant because a branch would multiply the verifier's work.
-        const MINUTES: u64 = u64::from_le_bytes([0, 2, 2, 10, 3, 3, 60, 1]);
-        (MINUTES >> (self.0 % 8 * 8) & 0xff) as u32 * MINUTE + (self.0 / 8) as u32 * FIVE_DAYS
+        element(&LIVES_AND_HASTES, self.0).0
     }
 
     /// In a full line, an entry that has been idle for `t` is as stale as an open connection that has
     /// been idle for `t << haste`. So a SYN flood displaces none that was used in the last four hours.
     #[inline(always)]
-    fn haste(self) -> u64 {
-        const BY_KIND: u64 = u64::from_le_bytes([0, 7, 7, 7, 7, 7, 3, 16]);
-        BY_KIND >> (self.0 % 8 * 8) & 31
+    fn haste(self) -> u32 {
+        element(&LIVES_AND_HASTES, self.0).1 & 31
+    }
+
+    /// Whether its check is something else than more of the fingerprint.
+    #[inline(always)]
+    fn has_own_check(self) -> bool {
+        (1 << Self::ARRIVED.0 | 1 << Self::HALF_OPEN.0) >> self.0 & 1 != 0
     }
 }
 
+/// By kind.
+static LIVES_AND_HASTES: [(u32, u32); 16] = {
+    let mut table = [(0, 0); 16];
+    table[Kind::DATAGRAMS.0 as usize] = (2 * MINUTE, 7);
+    table[Kind::OPENING.0 as usize] = (2 * MINUTE, 7);
+    table[Kind::CLOSING.0 as usize] = (10 * MINUTE, 7);
+    table[Kind::ARRIVED.0 as usize] = (3 * MINUTE, 7);
+    table[Kind::ANSWERED.0 as usize] = (3 * MINUTE, 7);
+    table[Kind::SERVER.0 as usize] = (60 * MINUTE, 3);
+    table[Kind::HALF_OPEN.0 as usize] = (MINUTE, 16);
+    // As conntrack's. Many connections are idle for hours, with no keepalive.
+    table[Kind::OPEN.0 as usize] = (5 * 24 * 60 * MINUTE, 0);
+    table[Kind::UNFILTERED.0 as usize] = (2 * MINUTE, 20);
+    table
+};
+
 /// From the top: a fingerprint (24 bits), a check (12), the kind (4) and the time of its last use (24).
-/// The check is more of the fingerprint, except in a half-open connection.
+/// The check is more of the fingerprint, except that a half-open connection has one of the expected
+/// ACK, and a client that was not answered yet has one of its port.
 #[derive(Clone, Copy)]
 pub(super) struct Entry(u64);
 
@@ -175,7 +196,7 @@ impl FlowLine {
     pub(super) fn find(&self, hash: u64, now: FlowTime) -> Found<'_> {
         let way = way_of(self, hash);
         let entry = Entry(element(&self.0, way).get());
-        let is_same = entry.check() == Entry::check_of(hash) || entry.kind() == Kind::HALF_OPEN;
+        let is_same = entry.check() == Entry::check_of(hash) || entry.kind().has_own_check();
         let is_found = entry.has_fingerprint(hash) && is_same && entry.is_live(now);
         Found { line: self, hash, way, entry: if is_found { entry } else { Entry::NONE } }
     }

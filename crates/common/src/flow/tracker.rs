@@ -8,6 +8,12 @@ use super::{
 };
 use crate::{hash::mix, policy::Transport, shared::Word};
 
+const NO_CHECK: u64 = 0;
+/// An answer that comes within this time needs no other sign that it is one.
+const AT_ONCE: u32 = 2 * SECOND;
+/// For so long, NAT gives no request the addresses and ports of a datagram that came in.
+const AVOIDED_BY_NAT: u32 = 25 * SECOND;
+
 /// All but the tables' lines.
 #[repr(C)]
 #[derive(Zeroable)]
@@ -76,6 +82,8 @@ impl Segment {
 pub enum Departure {
     /// From the host, or from behind it.
     Own,
+    /// The same, but it leaves by an interface that has no filter, where clients leave no marks.
+    Unfiltered,
     /// From another protected interface. It opens no flow, or a flood could fill that table.
     Transit,
 }
@@ -102,7 +110,7 @@ impl<L: Lines> Tracker<'_, L> {
     pub fn is_own(&self, id: FlowId) -> bool {
         let Some(found) = self.find_own(id) else { return false };
         // A stream may go on for long after one request.
-        if found.is(Kind::DATAGRAMS) {
+        if found.is(Kind::DATAGRAMS) || found.is(Kind::UNFILTERED) {
             self.hold_own(id, found, Kind::DATAGRAMS);
         }
         true
@@ -119,6 +127,9 @@ impl<L: Lines> Tracker<'_, L> {
         let completes = found.entry.check() == handshake_check(id, acknowledged);
         if completes {
             found.set(Kind::OPEN, self.now);
+        } else if found.entry.check() != NO_CHECK {
+            // A forger gets one guess for each SYN.
+            found.set_with(NO_CHECK, Kind::HALF_OPEN, self.now);
         }
         completes
     }
@@ -126,9 +137,9 @@ impl<L: Lines> Tracker<'_, L> {
     /// Whether the host has sent a packet on this flow, other than a SYN-ACK.
     #[inline(always)]
     pub fn has_sent(&self, id: FlowId) -> bool {
-        let is_tcp = id.protocol == Transport::TCP.into();
+        let is_tcp = id.protocol() == Transport::TCP;
         let (table, hash) =
-            if is_tcp { (Table::ACCEPTED, id.hash()) } else { (Table::CLIENTS, id.ends) };
+            if is_tcp { (Table::ACCEPTED, id.hash()) } else { (Table::CLIENTS, id.client) };
         self.find_own(id).is_some()
             || self
                 .find(table, hash)
@@ -138,16 +149,23 @@ impl<L: Lines> Tracker<'_, L> {
     /// Call for each datagram that is let through and is no reply, unless its port is busy.
     #[inline(always)]
     pub fn note_arrival(&self, id: FlowId) {
-        self.state.served.count_arrival(id.local_port, self.now);
-        if let Some(mark) = self.find(Table::CLIENTS, id.ends) {
-            mark.set(if mark.exists() { mark.entry.kind() } else { Kind::ARRIVED }, self.now);
+        self.state.served.count_arrival(id.local_port(), self.now);
+        let Some(mark) = self.find(Table::CLIENTS, id.client) else { return };
+        if mark.is(Kind::ANSWERED) {
+            mark.set(Kind::ANSWERED, self.now);
+            return;
         }
+        // If the client has just sent from another port too, the answer may go to either.
+        let check = id.remote_port_check();
+        let has_several =
+            mark.exists() && mark.entry.check() != check && mark.entry.age(self.now) <= AT_ONCE;
+        mark.set_with(if has_several { NO_CHECK } else { check }, Kind::ARRIVED, self.now);
     }
 
     #[inline(always)]
     pub fn send_segment(&self, id: FlowId, segment: Segment, departure: Departure) {
         if segment == Segment::Syn {
-            if departure == Departure::Own {
+            if departure != Departure::Transit {
                 self.open(id, Kind::OPENING);
             }
             return;
@@ -177,12 +195,17 @@ impl<L: Lines> Tracker<'_, L> {
 
     /// A datagram opens a flow, unless it answers one that came in first.
     #[inline(always)]
-    pub fn send_datagram(&self, id: FlowId, sender: impl FnOnce() -> Sender, departure: Departure) {
+    pub fn send_datagram(
+        &self,
+        id: FlowId,
+        sender: impl FnOnce() -> Sender,
+        departure: impl FnOnce() -> Departure,
+    ) {
         if let Some(found) = self.find_own(id) {
-            return self.hold_own(id, found, Kind::DATAGRAMS);
+            return self.hold_own(id, found, found.entry.kind());
         }
-        let (served, port, now) = (&self.state.served, id.local_port, self.now);
-        let Some(mark) = self.find(Table::CLIENTS, id.ends) else { return };
+        let (served, port, now) = (&self.state.served, id.local_port(), self.now);
+        let Some(mark) = self.find(Table::CLIENTS, id.client) else { return };
         // A short cut for a busy server.
         if served.was_busy(port, now) && served.has_answered_just_now(port, now) {
             mark.set(Kind::ANSWERED, now);
@@ -192,27 +215,42 @@ impl<L: Lines> Tracker<'_, L> {
         let Some(server) = self.find(Table::CLIENTS, mix(self.state.seed.get() ^ sender.0)) else {
             return;
         };
-        // A flood at random ports leaves marks too. So an old one counts only for a socket that has
-        // answered before, or for as long as NAT keeps away from the flow.
+        // A flood at random ports leaves marks too. So an old one counts only for a server.
+        let (age, check) = (mark.entry.age(now), mark.entry.check());
         let is_answer = if !mark.exists() {
             served.has_answered(port, now) && mark.is_in_full_line(now)
-        } else if sender == Sender::UNKNOWN {
-            mark.is(Kind::ANSWERED) || mark.entry.age(now) <= 25 * SECOND
+        } else if sender != Sender::UNKNOWN {
+            server.exists() || age <= AT_ONCE
         } else {
-            server.exists() || mark.entry.age(now) <= 2 * SECOND
+            served.has_answered(port, now)
+                || mark.is(Kind::ANSWERED)
+                || (check == id.remote_port_check() && age <= AVOIDED_BY_NAT)
+                || (check == NO_CHECK && age <= AT_ONCE)
         };
         if is_answer || served.was_busy(port, now) {
             mark.set(Kind::ANSWERED, now);
             server.set(Kind::SERVER, now);
             served.note_answer(port, now);
-        } else if departure == Departure::Own {
-            self.open(id, Kind::DATAGRAMS);
+            return;
+        }
+        match departure() {
+            Departure::Own => self.open(id, Kind::DATAGRAMS),
+            Departure::Unfiltered => self.open(id, Kind::UNFILTERED),
+            Departure::Transit => {}
+        }
+    }
+
+    /// The host has said that nothing listens at this UDP flow's port.
+    #[inline(always)]
+    pub fn refuse(&self, id: FlowId) {
+        if let Some(found) = self.find_own(id) {
+            found.remove();
         }
     }
 
     #[inline(always)]
     pub fn send_ping(&self, id: FlowId, departure: Departure) {
-        if departure == Departure::Own {
+        if departure != Departure::Transit {
             self.open(id, Kind::DATAGRAMS);
         }
     }
@@ -220,13 +258,13 @@ impl<L: Lines> Tracker<'_, L> {
     /// Adds a flow whose start was not seen. What the tables know of it already stands, except that
     /// a connection which was taken for a client's can become the host's own.
     pub fn adopt(&self, id: FlowId, is_own: bool) {
-        let is_tcp = id.protocol == Transport::TCP.into();
+        let is_tcp = id.protocol() == Transport::TCP;
         let (table, hash, kind) = match (is_own, is_tcp) {
             _ if self.find_own(id).is_some() => return,
             (true, true) => return self.open(id, Kind::OPEN),
             (true, false) => return self.open(id, Kind::DATAGRAMS),
             (false, true) => (Table::ACCEPTED, id.hash(), Kind::OPEN),
-            (false, false) => (Table::CLIENTS, id.ends, Kind::ANSWERED),
+            (false, false) => (Table::CLIENTS, id.client, Kind::ANSWERED),
         };
         self.find(table, hash).filter(|it| !it.exists()).map(|it| it.set(kind, self.now));
     }
@@ -240,15 +278,13 @@ impl<L: Lines> Tracker<'_, L> {
 
     /// Adds a client's flow, also if an answer on it was taken for a request.
     pub fn disown(&self, id: FlowId) {
-        if let Some(found) = self.find_own(id) {
-            found.remove();
-        }
+        self.refuse(id);
         self.adopt(id, false);
     }
 
     /// Forgets the host's own UDP flows and pings.
     pub fn forget_datagrams(&self) {
-        Table::OWN.remove_all(&self.lines, Kind::DATAGRAMS);
+        Table::OWN.remove_all(&self.lines, &[Kind::DATAGRAMS, Kind::UNFILTERED]);
     }
 
     #[inline(always)]
@@ -283,5 +319,5 @@ impl<L: Lines> Tracker<'_, L> {
 /// What only the receiver of the SYN-ACK knows. A guess is right once in 4,096.
 #[inline(always)]
 fn handshake_check(id: FlowId, acknowledged: u32) -> u64 {
-    Entry::check_of(mix(id.hash() ^ u64::from(acknowledged)))
+    Entry::check_of(mix(id.hash() ^ u64::from(acknowledged))).max(NO_CHECK + 1)
 }

@@ -24,9 +24,13 @@ fn race(algorithm: Algorithm, tokens: u32, refund_every: u64) -> Vec<u64> {
     let subject = Subject::new(Quota { algorithm, count, period: 100 * SECOND, burst: count });
     let barrier = Barrier::new(THREADS as usize);
     let round = |thread: u64, round: u64| {
-        let now = (round + 1) * 300 * SECOND + thread * SKEW - 2 * SKEW;
+        let time_of = |thread| (round + 1) * 300 * SECOND + thread * SKEW - 2 * SKEW;
         barrier.wait();
         let kept = (1..=PACKETS).filter(|packet| {
+            // A fixed window takes no refund from before it opened. It reads the precise clock for
+            // each packet, so only one that was in flight then can lag.
+            let has_caught_up = algorithm == Algorithm::FIXED_WINDOW && *packet > 1;
+            let now = time_of(if has_caught_up { THREADS } else { thread });
             let (passed, refunded) =
                 (subject.take(tokens, now).is_ok(), packet % refund_every == 0);
             if passed && refunded {

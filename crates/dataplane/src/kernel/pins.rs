@@ -13,6 +13,7 @@ use ratelimit_api::paths::pin_name;
 /// carry over to every later layout and so cannot change without a migration: the rule names and
 /// counters in `totals`, `SourceKey`, `Slot` and `BanRecord`.
 pub const LAYOUT: u32 = 4;
+const FLOWS: &str = "flows-";
 const WORKING: &str = "maps-";
 
 pub struct MapPins {
@@ -72,7 +73,9 @@ impl MapPins {
 
     pub fn commit(&mut self) -> Result<()> {
         self.provisional.clear();
-        for Predecessor { folder, .. } in self.predecessors()? {
+        let flows = names_in(&self.root)?.into_iter().filter(|name| name.starts_with(FLOWS));
+        let old_flows = flows.map(|name| self.root.join(name)).filter(|it| *it != self.flows());
+        for folder in self.predecessors()?.into_iter().map(|it| it.folder).chain(old_flows) {
             fs::remove_dir_all(&folder)
                 .with_context(|| format!("cannot remove {}", folder.display()))?;
         }
@@ -81,7 +84,7 @@ impl MapPins {
 
     /// Their size is fixed, so they outlive a change of `max_sources`.
     fn flows(&self) -> PathBuf {
-        self.root.join(format!("flows-{LAYOUT}"))
+        self.root.join(format!("{FLOWS}{LAYOUT}"))
     }
 
     fn totals(&self) -> PathBuf {

@@ -111,7 +111,7 @@ impl Simulation {
         tracker.adopt(id, false);
         if flow.protocol != u32::from(Transport::TCP) {
             // A client's mark may be there already, and shows no answer yet.
-            tracker.send_datagram(id, || Sender::UNKNOWN, Departure::Transit);
+            tracker.send_datagram(id, || Sender::UNKNOWN, || Departure::Transit);
         }
     }
 

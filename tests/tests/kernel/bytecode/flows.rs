@@ -90,6 +90,19 @@ fn flows_end_when_idle_or_reset() {
 }
 
 #[test]
+fn a_flow_ends_when_the_host_says_that_its_port_is_closed() {
+    let mut rig = Rig::new(CLOSED);
+    for peer in PEERS {
+        let (reply, quoted) = (udp(peer), udp(peer).bytes(Framing::Ip).unwrap());
+        send_opposite(&mut rig, &reply);
+        for (types, owed) in [([(3, 4), (2, 0)], 1), ([(3, 3), (1, 4)], 0)] {
+            send_opposite(&mut rig, &icmp(peer, types).payload(&quoted));
+            assert_eq!(rig.passes(&reply, 1), owed, "{peer}");
+        }
+    }
+}
+
+#[test]
 fn only_an_explicit_deny_drops_replies() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "11.0.0.0/24").unwrap();
@@ -112,8 +125,14 @@ fn a_client_stays_limited_although_it_is_answered() {
             let mut rig = Rig::new(&format!("[default]\nrate = 10\nburst = {burst}"));
             rig.forge(&mut Forger::new(9, 1), crowd, 0);
             let from_port = |port| udp(peer).ports(port, 9);
-            for port in [1, 2, 3, 4, 5, 53] {
+            // The first answer comes at once, or 10 s late to a client that has kept to one port.
+            let (ports, is_late) =
+                if ip(peer).is_ipv4() { ([1, 2, 3, 4, 53, 5], false) } else { ([53; 6], true) };
+            for port in ports {
                 assert_eq!(rig.passes(&from_port(port), 1), 1);
+            }
+            if !is_late {
+                send_opposite(&mut rig, &from_port(53));
             }
             // It pauses, while the server goes on sending.
             for _ in 0..10 {
@@ -222,11 +241,12 @@ fn a_connection_is_established_once_its_handshake_is_completed() {
         let (ack, right) = (|number| tcp(peer, TcpFlags::Ack).acknowledging(number), 2);
         assert_eq!(rig.outcome(&ack(right)), Outcome::Dropped(Reason::Rule));
         send_opposite(&mut rig, &tcp(peer, TcpFlags::SynAck));
-        // A forger does not see the SYN-ACK, and draws an ACK with a guess.
+        // A forger does not see the SYN-ACK, has one guess, and draws an ACK with it.
         assert_eq!(rig.passes(&ack(77), 1), 0);
         send_opposite(&mut rig, &ack(0));
-        assert_eq!(rig.passes(&ack(77), 1), 0);
+        assert_eq!([77, right].map(|it| rig.passes(&ack(it), 1)), [0, 0]);
 
+        send_opposite(&mut rig, &tcp(peer, TcpFlags::SynAck));
         assert_eq!([right, 77].map(|it| rig.passes(&ack(it), 1)), [1, 1]);
         assert_eq!(
             [tcp(peer, TcpFlags::Syn), ack(right).ports(1, 9)].map(|it| rig.passes(&it, 1)),

@@ -32,7 +32,7 @@ pub struct Rig {
     pub policy: Policy,
     pub now: u64,
     pub cpu: u32,
-    /// What the socket lookup answers.
+    /// Stands in for the tables of flows, unless it is none.
     pub connection: Connection,
 }
 
