@@ -2,49 +2,48 @@
 
 use core::intrinsics::{likely, unlikely};
 
-use aya_ebpf::bindings::xdp_md;
+use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
+use bytemuck::Zeroable;
 use ratelimit_common::{
     control::Control,
-    flow::{Connection, FlowId, FlowState},
+    flow::{Connection, FlowId},
     meter::Bucket,
     opaque::{checked, element},
     policy::{Generation, Transport},
     time::Tick,
 };
 
-use super::{join, split, time, tracker};
+use super::{time, tracker};
 use crate::{
     context::Context,
     maps,
-    parse::{Frame, Headers, ICMP_HEADER_LEN, Icmp, sent::Sent},
+    parse::{
+        Frame, Headers, ICMP_HEADER_LEN, Icmp, IpHeader, Packet,
+        plain::{self, Plain, Visitor},
+        sent::Sent,
+    },
 };
 
 /// For all but ICMP errors and later fragments. Most packets need only a word of the port's.
+/// `look_up` is [`look_up_frame`] or [`look_up_packet`].
 #[inline(always)]
 pub fn connection(
     packet: &impl Headers,
     (control, generation): (&Control, Generation),
     tick: Tick,
+    look_up: impl FnOnce(u32, u32) -> u32,
 ) -> Connection {
     let (Some(state), now) = (maps::flow_state(), time(tick)) else { return Connection::NONE };
     let (protocol, port) = packet.local_end();
     let is_asked = unlikely(generation.has(Generation::ESTABLISHED))
         && protocol == Transport::TCP
         && control.bank(generation).services.reads_tcp_state(port);
-    let given = maps::test_input().map_or(Connection::NONE, |input| input.connection.get());
     if likely(
-        !state.own.may_hold_port(protocol, port, now) && !is_asked && given == Connection::NONE,
+        !state.own.may_hold_port(protocol, port, now) && !is_asked && given() == Connection::NONE,
     ) {
         return Connection::NONE;
     }
-    let Some(id) = id(packet, state) else { return Connection::NONE };
-    let ([ends, rest], acknowledged) = (split(id), packet.acknowledged());
-    let found = match given {
-        Connection::NONE => {
-            Connection(find_connection(ends, rest, now.0, is_asked.into(), acknowledged))
-        }
-        _ => given,
-    };
+    let found = Connection(look_up(now.0, is_asked.into()));
     if found != Connection::OWN || likely(generation.has(Generation::EXEMPT_OWN)) {
         found
     } else if protocol == Transport::TCP {
@@ -54,65 +53,122 @@ pub fn connection(
     }
 }
 
-/// `None` for a packet that no flow can have, such as a SYN.
+/// What a simulation says in place of the tables.
 #[inline(always)]
-fn id(packet: &impl Headers, state: &FlowState) -> Option<FlowId> {
-    let service = packet.service();
-    (service.is(Transport::TCP) || service.is(Transport::UDP) || service.icmp == Icmp::ECHO_REPLY)
-        .then(|| packet.flow().id(state.seed.get()))
+fn given() -> Connection {
+    maps::test_input().map_or(Connection::NONE, |input| input.connection.get())
 }
 
-/// Returns a [`Connection`]. It looks for an established one only if that `is_asked`.
+/// Returns a [`Connection`]. It looks for an established one only if that `is_asked`. It parses the
+/// plain frame again, which keeps the fast path short.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn find_connection(
-    ends: u64,
-    rest: u64,
-    now: u32,
-    is_asked: u32,
-    acknowledged: u32,
-) -> u32 {
-    let (Some(tracker), id) = (tracker(now), join(ends, rest)) else { return 0 };
-    if tracker.is_own(id) {
-        Connection::OWN.0
+pub extern "C" fn look_up_frame(ctx: *mut xdp_md, now: u32, is_asked: u32) -> u32 {
+    look_up(plain::visit(&XdpContext::new(ctx), ReadFlow), now, is_asked).0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn look_up_packet(packet: &Packet, now: u32, is_asked: u32) -> u32 {
+    checked(packet).map_or(Connection::NONE, |packet| look_up(Arrival::of(packet), now, is_asked)).0
+}
+
+#[inline(always)]
+fn look_up(Arrival { id, acknowledged, has_flow }: Arrival, now: u32, is_asked: u32) -> Connection {
+    let Some(tracker) = tracker(now).filter(|_| has_flow) else { return Connection::NONE };
+    if given() != Connection::NONE {
+        given()
+    } else if tracker.is_own(id) {
+        Connection::OWN
     } else if is_asked != 0 && tracker.is_established(id, acknowledged) {
-        Connection::ESTABLISHED.0
+        Connection::ESTABLISHED
     } else {
-        Connection::NONE.0
+        Connection::NONE
     }
 }
 
-/// Call for each packet that is let through.
+/// What the tables need to know of a packet.
+#[derive(Zeroable)]
+struct Arrival {
+    id: FlowId,
+    acknowledged: u32,
+    /// False for a SYN, for one.
+    has_flow: bool,
+}
+
+impl Arrival {
+    #[inline(always)]
+    fn of(packet: &impl Headers) -> Self {
+        let service = packet.service();
+        let has_flow = service.is(Transport::TCP)
+            || service.is(Transport::UDP)
+            || service.icmp == Icmp::ECHO_REPLY;
+        let Some(state) = maps::flow_state().filter(|_| has_flow) else { return Self::zeroed() };
+        Self {
+            id: packet.flow().id(state.seed.get()),
+            acknowledged: packet.acknowledged(),
+            has_flow,
+        }
+    }
+}
+
+struct ReadFlow;
+
+impl Visitor for ReadFlow {
+    type Output = Arrival;
+
+    #[inline(always)]
+    fn plain(self, packet: Plain<impl IpHeader>) -> Arrival {
+        Arrival::of(&packet)
+    }
+
+    #[inline(always)]
+    fn other(self) -> Arrival {
+        Arrival::zeroed()
+    }
+}
+
+/// Call for each packet that is let through. `mark` is [`mark_frame`] or [`mark_packet`].
 #[inline(always)]
-pub fn note_pass(packet: &impl Headers, connection: Connection, tick: Tick) {
+pub fn note_pass(
+    packet: &impl Headers,
+    connection: Connection,
+    tick: Tick,
+    mark: impl FnOnce(u32) -> u32,
+) {
     let ((protocol, port), now) = (packet.local_end(), time(tick));
     if protocol == Transport::UDP
-        && let Some(state) = maps::flow_state()
-        && unlikely(!state.served.is_busy(port, now))
+        && unlikely(maps::flow_state().is_some_and(|state| !state.served.is_busy(port, now)))
         && connection == Connection::NONE
-        && let Some(id) = id(packet, state)
     {
-        let [ends, rest] = split(id);
-        note_arrival(ends, rest, now.0);
+        mark(now.0);
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn note_arrival(ends: u64, rest: u64, now: u32) -> u32 {
-    tracker(now).map(|tracker| tracker.note_arrival(join(ends, rest))).is_some().into()
+pub extern "C" fn mark_frame(ctx: *mut xdp_md, now: u32) -> u32 {
+    mark(plain::visit(&XdpContext::new(ctx), ReadFlow), now)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn mark_packet(packet: &Packet, now: u32) -> u32 {
+    checked(packet).map_or(0, |packet| mark(Arrival::of(packet), now))
+}
+
+#[inline(always)]
+fn mark(arrival: Arrival, now: u32) -> u32 {
+    let Some(tracker) = tracker(now).filter(|_| arrival.has_flow) else { return 0 };
+    tracker.note_arrival(arrival.id);
+    1
 }
 
 /// Whether a TCP segment that is being dropped belongs to an established connection.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn is_established(cx: &Context) -> u32 {
-    let (Some(cx), Some(state)) = (checked(cx), maps::flow_state()) else { return 0 };
-    if cx.connection != Connection::NONE {
-        return 1;
-    }
-    let [ends, rest] = split(cx.packet.flow().id(state.seed.get()));
-    find_connection(ends, rest, time(cx.clock.tick()).0, 1, cx.packet.acknowledged())
+#[inline(always)]
+pub fn is_established(cx: &Context) -> bool {
+    cx.connection != Connection::NONE
+        || look_up_packet(&cx.packet, time(cx.clock.tick()).0, 1) != Connection::NONE.0
 }
 
 /// Whether an ICMP error is about a packet that the host has sent, and within the budget for those.

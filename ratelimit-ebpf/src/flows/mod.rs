@@ -7,7 +7,7 @@ pub mod ingress;
 
 use aya_ebpf::{macros::xdp, programs::XdpContext};
 use ratelimit_common::{
-    flow::{FlowId, FlowLine, FlowTime, Lines, Tracker},
+    flow::{FlowLine, FlowTime, Lines, Tracker},
     time::Tick,
 };
 
@@ -34,17 +34,6 @@ fn tracker(now: u32) -> Option<Tracker<'static, FlowMap>> {
 #[inline(always)]
 fn time(tick: Tick) -> FlowTime {
     FlowTime::of_tick(tick, setting!(flow_time_scale))
-}
-
-/// The form in which an id crosses BPF function calls.
-#[inline(always)]
-fn split(id: FlowId) -> [u64; 2] {
-    bytemuck::cast(id)
-}
-
-#[inline(always)]
-fn join(ends: u64, rest: u64) -> FlowId {
-    bytemuck::cast([ends, rest])
 }
 
 /// Tells the daemon the flows' time, as it cannot read jiffies. It is never attached.

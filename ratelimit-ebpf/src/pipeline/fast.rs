@@ -68,7 +68,10 @@ impl Visitor for FastPath<'_> {
                 None => hand_on(cpu, Place::OF_FRAGMENT, generation, Connection::NONE),
             };
         }
-        let connection = ingress::connection(&packet, (control, generation), tick);
+        let connection =
+            ingress::connection(&packet, (control, generation), tick, |now, is_asked| {
+                ingress::look_up_frame(self.ctx.ctx, now, is_asked)
+            });
         let place = cache::place_of_packet(
             (&packet, connection, 1),
             control,
@@ -80,7 +83,9 @@ impl Visitor for FastPath<'_> {
         {
             Some(action) => {
                 if action == XDP_PASS {
-                    ingress::note_pass(&packet, connection, tick);
+                    ingress::note_pass(&packet, connection, tick, |now| {
+                        ingress::mark_frame(self.ctx.ctx, now)
+                    });
                 }
                 Some(action)
             }

@@ -59,7 +59,9 @@ impl Visitor for FragmentPath<'_> {
         // A dry run lets it through, and a DHCP answer takes no cached verdict.
         if generation.has(Generation::DRY_RUN)
             || packet.service().is_dhcp_answer()
-            || ingress::connection(&packet, (control, generation), tick) != Connection::NONE
+            || ingress::connection(&packet, (control, generation), tick, |now, is_asked| {
+                ingress::look_up_frame(self.0.ctx, now, is_asked)
+            }) != Connection::NONE
         {
             return None;
         }

@@ -110,7 +110,9 @@ pub extern "C" fn locate(ctx: *mut xdp_md, cx: &mut Context) -> u32 {
         }
         connection
     } else if !cx.packet.service.icmp.is_error() {
-        ingress::connection(&cx.packet, (control, generation), tick)
+        ingress::connection(&cx.packet, (control, generation), tick, |now, is_asked| {
+            ingress::look_up_packet(&cx.packet, now, is_asked)
+        })
     } else if generation.has(Generation::EXEMPT_OWN) && ingress::is_wanted_error(ctx, cx) != 0 {
         Connection::OWN
     } else {
@@ -151,13 +153,15 @@ fn judge(cx: &Context) -> Option<CounterId> {
         fragments::note_first_fragment(cx, counter.bits(), flags.has(Flags::RECORD).into());
     }
     if !counter.is_dropped() {
-        ingress::note_pass(&cx.packet, cx.connection, cx.clock.tick());
+        ingress::note_pass(&cx.packet, cx.connection, cx.clock.tick(), |now| {
+            ingress::mark_packet(&cx.packet, now)
+        });
     }
     // A flood of new sources would pay for a lookup with each packet.
     if counter.is_drop()
         && cx.packet.service.is(Transport::TCP)
         && counter.verdict() != Verdict::drop(Reason::NewSource)
-        && ingress::is_established(cx) != 0
+        && ingress::is_established(cx)
     {
         maps::state()?.rule(counter.rule()).established_drops.add(1);
     }

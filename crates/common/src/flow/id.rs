@@ -19,7 +19,7 @@ pub struct Flow {
     pub protocol: u32,
 }
 
-/// Keyed hashes of a [`Flow`], in two registers.
+/// Keyed hashes of a [`Flow`].
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct FlowId {
