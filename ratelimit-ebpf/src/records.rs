@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use bytemuck::TransparentWrapper;
 use ratelimit_common::{
     meter::{Cells, Unit},
-    policy::MeterId,
+    policy::{MeterId, Priority},
     state::{Record, RecordId, SourceKey},
     time::Moment,
 };
@@ -21,8 +21,9 @@ pub struct Limit {
     pub key: SourceKey,
     pub packets: MeterId,
     pub bytes: MeterId,
-    /// An override names the source, so its record goes before others.
-    pub is_named: u32,
+    /// Of a source: the total that it is charged to next.
+    pub total: MeterId,
+    pub priority: Priority,
     /// The packet may take only from the upper half of the bucket.
     pub gives_way: u32,
 }
@@ -32,7 +33,16 @@ impl Limit {
     #[inline(always)]
     pub fn new(key: SourceKey, packets: MeterId) -> Self {
         let (until, bytes) = (Moment::NEVER, MeterId::NONE);
-        Self { id: id(&key), until, key, packets, bytes, is_named: 0, gives_way: 0 }
+        Self {
+            id: id(&key),
+            until,
+            key,
+            packets,
+            bytes,
+            total: MeterId::NONE,
+            priority: Priority::Normal,
+            gives_way: 0,
+        }
     }
 }
 

@@ -28,11 +28,11 @@ const PACKETS_TO_LEAVE_PROBATION: u64 = 4;
 pub fn source(
     cx: &Context,
     rule: &Rule,
-    (limit, priority): (&Limit, Priority),
+    limit: &Limit,
     is_cached: impl FnOnce() -> bool,
 ) -> Option<&'static Record> {
     let state = maps::state()?.rule(rule.id.slot());
-    let needs_budget = || rule.has_budget() && priority != Priority::Named;
+    let needs_budget = || rule.has_budget() && limit.priority != Priority::Named;
     let (mut may_have_record, mut has_come_back) = (true, false);
     if unlikely(budget::is_flooded(cx, state)) && needs_budget() && !is_cached() {
         let filter = filter(limit.id)?;
@@ -44,7 +44,7 @@ pub fn source(
     {
         return Some(record);
     }
-    if needs_budget() && !budget::take(cx, rule, state, priority, has_come_back) {
+    if needs_budget() && !budget::take(cx, rule, state, limit.priority, has_come_back) {
         filter(limit.id)?.mark_recent();
         return None;
     }
@@ -134,7 +134,7 @@ pub extern "C" fn keep_record(
 /// A source may take the place of a record in the main ring whose rank is below the result.
 #[inline(always)]
 fn may_displace(cx: &Context, rule: &Rule, limit: &Limit, packets: u64, is_offender: bool) -> Rank {
-    if limit.is_named != 0 {
+    if limit.priority == Priority::Named {
         Rank::PROTECTED
     } else if !budget::is_calm(cx, rule) {
         if packets >= PACKETS_TO_LEAVE_PROBATION { Rank::ONE_PACKET } else { Rank::FREE }

@@ -57,7 +57,7 @@ pub fn classify(cx: &Context, may_be_banned: bool) -> Option<&'static Class> {
     let Classes { packet: class, source } = unsafe { &mut *CLASSES.get_ptr_mut(cx.cpu)? };
     *class = Class::DEFAULT;
     if cx.generation.has(Generation::RULES | Generation::LISTS) {
-        match_policy(cx, class, source);
+        match_lists_and_rules(cx, class, source);
     }
     if unlikely(may_be_banned && maps::state().is_some_and(|state| state.bans.any(cx.clock.now())))
         && class.is_final == 0
@@ -137,17 +137,6 @@ pub fn reason_to_drop(cx: &Context, rule: &Rule) -> Option<Reason> {
 #[inline(always)]
 pub fn is_gateway(cx: &Context, bank: &Bank) -> bool {
     search(bank.entries_slot, bank.gateways.of(cx.packet.family), &cx.packet.source) != 0
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn match_policy(cx: &Context, class: &mut Class, source: &mut SourceClass) -> u32 {
-    let (Some(cx), Some(class), Some(source)) =
-        (checked(cx), checked_mut(class), checked_mut(source))
-    else {
-        return 0;
-    };
-    match_lists_and_rules(cx, class, source).is_some().into()
 }
 
 #[inline(always)]

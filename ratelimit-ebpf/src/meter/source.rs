@@ -6,7 +6,7 @@ use ratelimit_common::{
     meter::{Bucket, Unit, Wait},
     opaque::checked,
     outcome::{CounterId, Reason, Verdict},
-    policy::{Bank, EffectiveLimit, MeterId, Priority, Rule},
+    policy::{Bank, EffectiveLimit, MeterId, Meters, Rule},
     state::{
         CacheEntry, CachedVerdict, EntryIndex, Flags, Probe, Rank, Record, Retention, SourceKey,
         Tag,
@@ -57,29 +57,32 @@ struct Visitor<'a> {
     flags: Flags,
 }
 
-/// `links` says whether a dry rule judges the packet too. A packet that passes here is still to be
-/// charged to the shared limits that the result names.
+/// For [`visit`].
 #[inline(always)]
-pub fn visit(cx: &Context, (rule, effective): (&Rule, &EffectiveLimit), links: Flags) -> Judgement {
-    let meters = effective.meters;
+pub fn set_limit(cx: &Context, rule: &Rule, effective: &EffectiveLimit) {
+    let EffectiveLimit { meters: Meters { packets, bytes, total }, until, priority, .. } =
+        *effective;
     let key = SourceKey::under(
         effective,
         rule.id,
         (cx.packet.family, cx.packet.source),
         cx.packet.sender,
     );
-    let (until, is_named) = (effective.until, (effective.priority == Priority::Named).into());
-    let limit = cx.set_limit(
+    cx.set_limit(
         Level::Source,
-        Limit { until, bytes: meters.bytes, is_named, ..Limit::new(key, meters.packets) },
+        Limit { until, bytes, total, priority, ..Limit::new(key, packets) },
     );
-    let Some(record) =
-        admit::source(cx, rule, (limit, effective.priority), || own_entry(cx).is_some())
-    else {
-        return Judgement::new(cx.rule_counter(rule, Verdict::drop(Reason::NewSource)), links);
+}
+
+/// `flags` are for the entry that it leaves. A packet that passes here is still to be charged to the
+/// shared limits that the result names.
+#[inline(always)]
+pub fn visit(cx: &Context, rule: &Rule, flags: Flags) -> Judgement {
+    let limit = cx.limit(Level::Source);
+    let Some(record) = admit::source(cx, rule, limit, || own_entry(cx).is_some()) else {
+        return Judgement::new(cx.rule_counter(rule, Verdict::drop(Reason::NewSource)), flags);
     };
-    let links = bytemuck::cast::<_, u8>(links).into();
-    let judgement = visit_record(cx, rule, record, meters.total.0.into(), links);
+    let judgement = visit_record(cx, rule, record, bytemuck::cast::<_, u8>(flags).into());
     admit::note_visit(cx, rule, limit, record);
     bytemuck::cast(judgement)
 }
@@ -94,31 +97,20 @@ fn own_entry(cx: &Context) -> Option<&'static CacheEntry> {
 /// Returns a [`Judgement`].
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn visit_record(
-    cx: &Context,
-    rule: &Rule,
-    record: &Record,
-    total: u32,
-    links: u32,
-) -> u64 {
+pub extern "C" fn visit_record(cx: &Context, rule: &Rule, record: &Record, flags: u32) -> u64 {
     let (Some(cx), Some(rule), Some(record)) = (checked(cx), checked(rule), checked(record)) else {
         return 0;
     };
     let Some(bank) = cx.bank() else { return 0 };
     let account = Account::new(cx, bank, cx.limit(Level::Source), record);
-    bytemuck::cast(meter(account, (bank, rule), MeterId(total as u16), bytemuck::cast(links as u8)))
+    bytemuck::cast(meter(account, (bank, rule), bytemuck::cast(flags as u8)))
 }
 
 #[inline(always)]
-fn meter(
-    account: Account,
-    (bank, rule): (&Bank, &Rule),
-    total: MeterId,
-    links: Flags,
-) -> Judgement {
+fn meter(account: Account, (bank, rule): (&Bank, &Rule), flags: Flags) -> Judgement {
     let (Account { cx, record, .. }, probe) = (account, account.cx.probe());
     if !account.restart_if_changed() {
-        return Judgement::new(CounterId::passed(rule.id.slot()), links);
+        return Judgement::new(CounterId::passed(rule.id.slot()), flags);
     }
     let mut history = History::default();
     if let Some(entry) = own_entry(cx) {
@@ -129,8 +121,8 @@ fn meter(
         fill::flush_counters(entry, record);
         account.take_back(entry);
     }
-    let (shared_limits, is_settled) = shared::flags(cx, rule, total, record);
-    let visitor = Visitor { account, rule, probe, flags: links.with(Flags::RECORD) };
+    let (shared_limits, is_settled) = shared::flags(cx, rule, account.limit.total, record);
+    let visitor = Visitor { account, rule, probe, flags };
 
     if account.may_lease()
         && !history.was_refused

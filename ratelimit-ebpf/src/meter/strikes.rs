@@ -21,16 +21,36 @@ use crate::{
 /// entry are not seen from another, so a ban can come this much late for each further entry.
 const CACHED_SHARE: u64 = 32;
 
-/// Counts the current packet's drop.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn add_strike(cx: &Context, rule: &Rule, record: &Record, key: &SourceKey) -> u32 {
-    strike(cx, rule, record, key).is_some().into()
+/// Counts the current packet's drop, and bans its source if that was the last. Those are two
+/// functions because one would need more stack.
+#[inline(always)]
+pub fn add_strike(cx: &Context, rule: &Rule, record: &Record, key: &SourceKey) {
+    if count_strike(cx, rule, record) != 0 {
+        // Behind NAT64 an override can give a source an IPv6 key, but bans are looked up as IPv4.
+        ban_source(
+            cx,
+            rule,
+            if key.family() == cx.packet.family { key.prefix().into() } else { 32 },
+        );
+    }
 }
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn count_strike(cx: &Context, rule: &Rule, record: &Record) -> u32 {
+    strike(cx, rule, record).is_some().into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn ban_source(cx: &Context, rule: &Rule, prefix: u32) -> u32 {
+    ban(cx, rule, prefix as u8).is_some().into()
+}
+
+/// `None` unless it completes a ban.
 #[inline(always)]
-fn strike(cx: &Context, rule: &Rule, record: &Record, key: &SourceKey) -> Option<()> {
-    let (cx, rule, record, key) = (checked(cx)?, checked(rule)?, checked(record)?, checked(key)?);
+fn strike(cx: &Context, rule: &Rule, record: &Record) -> Option<()> {
+    let (cx, rule, record) = (checked(cx)?, checked(rule)?, checked(record)?);
     let (meter, now) = (cx.bank()?.meter(rule.strikes), cx.clock.precise());
     if record.strikes_version.get() != meter.version as u8 {
         record.strikes_version.set(meter.version as u8);
@@ -41,11 +61,15 @@ fn strike(cx: &Context, rule: &Rule, record: &Record, key: &SourceKey) -> Option
         return None;
     }
     record.strikes.set(0);
+    Some(())
+}
+
+#[inline(always)]
+fn ban(cx: &Context, rule: &Rule, prefix: u8) -> Option<()> {
+    let (cx, rule) = (checked(cx)?, checked(rule)?);
     let dry_run = cx.generation.has(Generation::DRY_RUN).into();
-    let ban = BanRecord { until: now.plus(rule.ban_nanos), rule: rule.id, dry_run };
+    let ban = BanRecord { until: cx.clock.now().plus(rule.ban_nanos), rule: rule.id, dry_run };
     let Packet { family, source, .. } = cx.packet;
-    // Behind NAT64 an override can give a source an IPv6 key, but bans are looked up as IPv4.
-    let prefix = if key.family() == family { key.prefix() } else { 32 };
     let event = Event {
         ban,
         source: SourceKey::new(RuleId::NONE, family, source, prefix),

@@ -7,7 +7,7 @@ use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
 use bytemuck::Zeroable;
 use ratelimit_common::{
     flow::Connection,
-    opaque::checked_mut,
+    opaque::{checked, checked_mut},
     outcome::{CounterId, Reason, Verdict},
     policy::{Action, EffectiveLimit, Generation, MeterId, Rule, RuleId, RuleSlot, Transport},
     state::{Flags, Place, SourceKey},
@@ -16,8 +16,7 @@ use ratelimit_common::{
 use super::conclude::{conclude, with_dry_rule};
 use crate::{
     cache::{self, fill},
-    classify::{self, Class},
-    clock,
+    classify, clock,
     context::{self, Context},
     flows::{fragments, ingress},
     maps,
@@ -179,12 +178,14 @@ fn by_rule(cx: &Context, place: Place, role: Role) -> Option<Judgement> {
         // A ban would have made the entry of a limited source outdated.
         let was_limited = found
             .is_some_and(|entry| entry.matches(probe.tag) && entry.flags.get().has(Flags::RECORD));
-        let class = classify::classify(
-            cx,
-            role == Role::Enforcing && !was_limited && cx.connection != Connection::OWN,
-        )?;
+        let may_be_banned =
+            role == Role::Enforcing && !was_limited && cx.connection != Connection::OWN;
         judgement =
-            by_policy(cx, class, role).unwrap_or(Judgement::new(CounterId::zeroed(), Flags::NONE));
+            bytemuck::cast(ask_policy(cx, (role == Role::Dry).into(), may_be_banned.into()));
+        if judgement.flags.has(Flags::RECORD) {
+            judgement =
+                source::visit(cx, cx.bank()?.rule_in(judgement.counter.rule()), judgement.flags);
+        }
     }
     let entry = cache::entry(judgement.entry);
     if let Some(entry) = entry {
@@ -216,8 +217,20 @@ fn by_rule(cx: &Context, place: Place, role: Role) -> Option<Judgement> {
     Some(judgement)
 }
 
+/// Returns a [`Judgement`]. If that has [`Flags::RECORD`], the source's record decides, under the
+/// limit that is left in the context.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn ask_policy(cx: &Context, is_dry: u32, may_be_banned: u32) -> u64 {
+    let judgement =
+        by_policy(cx, if is_dry != 0 { Role::Dry } else { Role::Enforcing }, may_be_banned != 0);
+    bytemuck::cast(judgement.unwrap_or(Judgement::new(CounterId::zeroed(), Flags::NONE)))
+}
+
 #[inline(always)]
-fn by_policy(cx: &Context, class: &Class, role: Role) -> Option<Judgement> {
+fn by_policy(cx: &Context, role: Role, may_be_banned: bool) -> Option<Judgement> {
+    let cx = checked(cx)?;
+    let class = classify::classify(cx, may_be_banned)?;
     let (bank, probe) = (cx.bank()?, cx.probe());
     let (first, mut links) = (class.first_rule(bank), Flags::NONE);
     let (counter, owner, prefix, until);
@@ -239,7 +252,11 @@ fn by_policy(cx: &Context, class: &Class, role: Role) -> Option<Judgement> {
         if likely(
             judges && reason.is_none() && is_limiting(rule, &limit) && !cx.connection.is_exempt(),
         ) {
-            return Some(source::visit(cx, (rule, &limit), links));
+            source::set_limit(cx, rule, &limit);
+            return Some(Judgement::new(
+                CounterId::passed(rule.id.slot()),
+                links.with(Flags::RECORD),
+            ));
         }
         counter = cx.rule_counter(rule, reason.map_or(Verdict::PASS, Verdict::drop));
         (owner, prefix, until) = (rule.id, limit.prefix, limit.until);

@@ -204,6 +204,7 @@ pub struct EffectiveLimit {
 }
 
 /// How a source without a record draws on the budget for new sources.
+#[repr(u16)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
     Normal,
