@@ -165,10 +165,13 @@ fn a_connection_is_established_by_the_ack_that_fits_the_syn_ack() {
     let back = |flags, acknowledged| segment(PEER, HOST, (40000, 80), flags, [0, acknowledged]);
     let syn_ack = segment(HOST, PEER, (80, 40000), TcpFlags::SynAck, [700, 1]);
     let [wrong, right, later] = [5, 701, 9000].map(|number| back(TcpFlags::Ack, number));
+    let handshake = [back(TcpFlags::Syn, 0), syn_ack];
     assert_eq!(
-        connections([back(TcpFlags::Syn, 0), syn_ack, wrong, right, later]),
-        [Connection::NONE, Connection::NONE, Connection::ESTABLISHED, Connection::ESTABLISHED]
+        connections([&handshake[..], &[right.clone(), later]].concat()),
+        [Connection::NONE, Connection::ESTABLISHED, Connection::ESTABLISHED]
     );
+    // There is only one guess.
+    assert_eq!(connections([&handshake[..], &[wrong, right]].concat()), [Connection::NONE; 3]);
 }
 
 #[test]
