@@ -23,6 +23,9 @@ use crate::{
 /// During a flood, a source leaves probation after so many packets, if the main ring has room.
 const PACKETS_TO_LEAVE_PROBATION: u64 = 4;
 
+/// Looks for room in the main ring, which may be half full of records that are never evicted.
+const TRIES_OUTSIDE_A_SURGE: u32 = 4;
+
 /// `None` if the source is refused. `is_cached` says that it had a record a moment ago.
 #[inline(always)]
 pub fn source(
@@ -74,8 +77,8 @@ pub extern "C" fn add_record(cx: &Context, rule: &Rule, limit: &Limit) -> u32 {
     }
     let is_added = table::put(cx, limit, Ring::MAIN, may_displace(cx, rule, limit, 1, false))
         || table::put(cx, limit, Ring::PROBATION, Rank::PROTECTED)
-        || (budget::is_calm(cx, rule) && table::put(cx, limit, Ring::MAIN, Rank::CLIENT))
-        || table::put(cx, limit, Ring::reserve(rule.id.slot()), Rank::PROTECTED);
+        || table::put(cx, limit, Ring::reserve(rule.id.slot()), Rank::PROTECTED)
+        || (budget::is_calm(cx, rule) && table::put(cx, limit, Ring::MAIN, Rank::CLIENT));
     if !is_added && let Some(state) = maps::state() {
         budget::note_table_full(cx, state.rule(rule.id.slot()));
     } else if filter(limit.id).is_some_and(|filter| filter.is_recent())
@@ -118,8 +121,17 @@ pub extern "C" fn keep_record(
     // Looking for room takes several lookups, so it is not done for each packet.
     let has_risen = (2..=PACKETS_TO_LEAVE_PROBATION).contains(&packets);
     if tier(record) != Tier::Main && (has_risen || is_new_second != 0) {
-        let is_offender = dropped != 0 && record.last_drop.get().is_by_own_limit();
-        table::put(cx, limit, Ring::MAIN, may_displace(cx, rule, limit, packets, is_offender));
+        // Under a burst of one, a flood that sends each address twice is dropped too.
+        let is_offender = packets >= Rank::CLIENT_PACKETS
+            && dropped != 0
+            && record.last_drop.get().is_by_own_limit();
+        let below = may_displace(cx, rule, limit, packets, is_offender);
+        let tries = if below > Rank::ONE_PACKET { TRIES_OUTSIDE_A_SURGE } else { 1 };
+        for _ in 0..tries {
+            if table::put(cx, limit, Ring::MAIN, below) {
+                break;
+            }
+        }
     }
     let Some(filter) = filter(limit.id) else { return 0 };
     // A client on probation must find its record during a flood too, and so must an offender.

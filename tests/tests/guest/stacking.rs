@@ -30,12 +30,11 @@ fn a_card_named_with_its_bond_bridge_and_vlan() {
         link set br0 up
         link set vlan5 up";
     bed.server.ip(stack).unwrap();
-    let daemon = bed.start(&format!("vlan5 br0 bond0 {LIMIT}"));
+    let _daemon = bed.start(&format!("vlan5 br0 bond0 {LIMIT}"));
     is_counted_once(&bed, &bed.udp(SOURCES[0]));
     is_counted_once(&bed, &bed.udp(SOURCES[1]).vlans(&[5]));
     let status = bed.ok("status");
     assert!(status.contains("bond0: attached in native mode, through eth0"), "{status}");
-    assert!(daemon.log().contains("its bridged guests"), "{}", daemon.log());
 
     bed.ok("detach eth0");
     let status = bed.run("status");

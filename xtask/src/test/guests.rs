@@ -28,6 +28,15 @@ const KERNEL_DEPENDENT: &[&str] = &[
     "urgent_packets::",
 ];
 
+/// Of those, the ones that put millions of simulated packets through bytecode that the others cover.
+const SLOW_IN_A_GUEST: [&str; 5] = [
+    "bytecode::eviction::a_flood",
+    "bytecode::eviction::clients_lose",
+    "bytecode::flows::no_flood",
+    "bytecode::promise::on_one",
+    "bytecode::promise::on_sixteen",
+];
+
 /// Modules of the `guest` tests that need other CPUs, and QEMU's `-smp` for them.
 const OTHER_CPUS: [(&str, &str); 2] =
     [("possible_cpus_128::", "2,maxcpus=128"), (ONLY_BY_NAME, "128")];
@@ -73,6 +82,7 @@ fn on_x86(host: &Host, series: Series, selection: &Selection) -> Result<Vec<bool
             let refused = REFUSED_KERNELS.iter().find(|(_, module)| is_in(module));
             let fits = refused == REFUSED_KERNELS.iter().find(|(it, _)| *it == series);
             let depends = program == GUEST_TESTS || KERNEL_DEPENDENT.iter().any(|it| is_in(it));
+            let depends = depends && !SLOW_IN_A_GUEST.into_iter().any(is_in);
             let named = selection.filter.iter().any(|filter| is_in(filter));
             if fits && (everything || depends) && (named || !is_in(ONLY_BY_NAME)) {
                 let other = OTHER_CPUS.iter().find(|(module, _)| is_in(module));

@@ -256,6 +256,8 @@ fn holds_on(cpus: u32, tick: u64, seeds: std::ops::Range<u64>) {
         check(&mut trial, limit, &times);
 
         trial.rig.now += limit.nanos_for(limit.burst) * 2 + 20 * MILLISECOND;
+        // A total keeps half of its burst for earlier sources until a second after its last refusal.
+        trial.rig.now += if kind == Total { SECOND } else { 0 };
         let mut times = trial.times(limit);
         limit.shape(&mut times);
         let lost = times.len() - trial.send(&times).len();
