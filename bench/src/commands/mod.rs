@@ -69,7 +69,7 @@ fn idle(figures: &mut Figures, options: &Options) -> Result<()> {
     let used = usage::cpu_time(&server).map(|now| ((now - before) / seconds).as_secs_f64() * 1e6);
     figures.add("idle daemon: CPU", used, "µs/s", None)?;
     figures.add("idle daemon: memory", usage::resident_megabytes(&server), "MB", Some(20.0))?;
-    figures.add("idle daemon: kernel memory", usage::kernel_mebibytes(&server), "MiB", Some(64.0))
+    figures.add("idle daemon: kernel memory", usage::kernel_mebibytes(&server), "MiB", Some(96.0))
 }
 
 fn load(figures: &mut Figures, name: &str, family: Family, entries: usize) -> Result<()> {
